@@ -1,0 +1,1 @@
+"""A package named tensorflow that forwards to Headrace."""

@@ -1,0 +1,1 @@
+"""From a graph, through a loop IR, to threaded machine code."""

@@ -1,0 +1,1 @@
+"""Dtypes, shapes, errors, tensors, variables, ops, dispatch, and the shared protocols."""

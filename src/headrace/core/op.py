@@ -1,0 +1,220 @@
+"""Ops, the decorators that define them, and the one path that every call of one takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from headrace.core.dtypes import DType
+from headrace.core.errors import InvalidArgumentError, ResourceExhaustedError
+from headrace.core.registry import HOOKS, OPS
+from headrace.core.signature import Attrs, Signature
+from headrace.core.state import state
+from headrace.core.tensor import EagerTensor, Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# With this many elements in an operand, threads and fusion repay the cost of a native call.
+LARGE = 1 << 15
+NEVER = math.inf
+
+
+class Kind(Enum):
+    CORE = "the compiler lowers it"
+    COMPOSITE = "its body is written in other ops"
+    HOST = "a library computes it, between compiled regions"
+
+
+class Op:
+    """One of TensorFlow's ops. Call it with inputs by position and attributes by keyword.
+
+    Its kernel, body, shape rule and gradients all take arguments in that same form: arrays for the
+    kernel, Specs for the shape rule, and tensors for the others.
+    """
+
+    def __init__(
+        self,
+        kind: Kind,
+        signature: str,
+        function: Callable[..., Any],
+        *,
+        stateful: bool = False,
+        compiled_from: float | None = None,
+        on_sizes: bool = False,
+        **allowed: frozenset[DType],
+    ) -> None:
+        """
+        stateful: it has effects, or gives different results for the same inputs.
+        compiled_from: an eager call with an operand of this many elements goes to the compiler.
+        on_sizes: the kernel also works on object arrays of Dims, so shape arithmetic can use it.
+        allowed: the dtypes that each type attribute may have.
+        """
+        self.signature = Signature(signature, function, allowed)
+        self.name, self.kind, self.__doc__ = self.signature.name, kind, function.__doc__
+        self.stateful, self.on_sizes = stateful, on_sizes
+        if compiled_from is None:
+            compiled_from = NEVER if stateful or kind is Kind.HOST else LARGE
+        self.compiled_from = compiled_from
+        self.body = function if kind is Kind.COMPOSITE else None
+        self.numpy_kernel = None if kind is Kind.COMPOSITE else function
+        self.shape_rule: Callable[..., Any] | None = None
+        self.input_gradients: dict[str, Callable[..., Any]] = {}
+        self.joint_gradient: Callable[..., Sequence[Any]] | None = None
+        self.differentiable = True
+        if OPS.setdefault(self.name, self) is not self:
+            raise ValueError(f"The op {self.name} is defined twice.")
+
+    def shape(self, rule: Function) -> Function:
+        """Sets the rule that checks the input Specs, and gives each output's Dims or Spec."""
+        self.shape_rule = rule
+        return rule
+
+    def kernel(self, kernel: Function) -> Function:
+        """Gives a composite op an eager kernel, for when its body would be far slower op by op."""
+        self.numpy_kernel = kernel
+        return kernel
+
+    def gradient(self, *input_names: str) -> Callable[[Function], Function]:
+        """Sets `rule(grad, result, *inputs, **attrs)` as the gradient for the named inputs.
+
+        With several outputs, `grad` and `result` are grouped as the op returns them. For a list
+        input, the rule returns a list. Once an op has a rule, its other inputs have no gradient.
+        """
+
+        def register(rule: Function) -> Function:
+            self.input_gradients |= dict.fromkeys(input_names, rule)
+            return rule
+
+        return register
+
+    def gradients(self, rule: Function) -> Function:
+        """Sets `rule(call, outputs, grads, wanted)`, which gives all input gradients at once.
+
+        All are flat sequences. A gradient that does not exist, or is not wanted, is None.
+        """
+        self.joint_gradient = rule
+        return rule
+
+    def without_gradient(self) -> Op:
+        """Declares that no gradient flows through, as opposed to one not being implemented."""
+        self.differentiable = False
+        return self
+
+    def __call__(self, *inputs: Any, name: str | None = None, **given: Any) -> Any:
+        signature = self.signature
+        attrs: Attrs = signature.complete(given) if given or signature.declared else given
+        if signature.takes_lists or len(inputs) != len(signature.inputs):
+            inputs, attrs = signature.bind(inputs, attrs)
+        else:
+            for value in inputs:
+                if not isinstance(value, Tensor):
+                    inputs, attrs = signature.bind(inputs, attrs)
+                    break
+        outputs = dispatch(Call(self, inputs, attrs, name))
+        return outputs[0] if signature.single else signature.group_outputs(outputs, attrs)
+
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Any], attrs: Attrs) -> list[Any]:
+        """Calls the op's kernel, body or shape rule, from flat inputs to flat outputs."""
+        signature = self.signature
+        result = function(*signature.group_inputs(inputs, attrs), **signature.keywords(attrs))
+        return signature.flatten_outputs(result)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Op:
+    return OPS[name]
+
+
+def _definer(kind: Kind) -> Callable[..., Callable[[Callable[..., Any]], Op]]:
+    def decorator(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
+        return lambda function: Op(kind, signature, function, **options)
+
+    return decorator
+
+
+# Decorates a NumPy kernel that raises on whatever the shape rule refuses, and calls no op.
+core_op = _definer(Kind.CORE)
+# Decorates a body in other ops, from which shapes, gradients and compiled code follow.
+composite_op = _definer(Kind.COMPOSITE)
+# Decorates a kernel on arrays, which runs only after the shape rule has accepted its inputs.
+host_op = _definer(Kind.HOST)
+
+
+class Call:
+    """One use of an op. The inputs are flat, and the attributes include the lengths of lists."""
+
+    __slots__ = ("attrs", "inputs", "name", "op")
+
+    def __init__(
+        self, op: Op, inputs: Sequence[Tensor], attrs: Attrs, name: str | None = None
+    ) -> None:
+        self.op, self.inputs, self.attrs, self.name = op, inputs, attrs, name
+
+
+def dispatch(call: Call) -> tuple[Tensor, ...]:
+    """Hands the call to the top interceptor or, if there is none, runs it."""
+    stack = state.stack
+    if stack:
+        state.stack = stack[:-1]
+        try:
+            return stack[-1].intercept(call)
+        finally:
+            state.stack = stack
+    limit = call.op.compiled_from
+    for tensor in call.inputs:
+        if tensor._array.size >= limit:
+            return HOOKS["cpu"].execute(call)
+    return evaluate(call)
+
+
+def evaluate(call: Call) -> tuple[Tensor, ...]:
+    """Runs an op by its NumPy kernel or, lacking one, its body."""
+    op, inputs, attrs = call.op, call.inputs, call.attrs
+    signature, kernel = op.signature, op.numpy_kernel
+    dtypes = signature.output_dtypes(inputs, attrs)
+    if op.kind is not Kind.CORE:
+        _check_shapes(call)
+    if kernel is None:
+        assert op.body is not None
+        return tuple(op.apply(op.body, inputs, attrs))
+    arrays = [tensor._array for tensor in inputs]
+    try:
+        if op.kind is Kind.HOST:
+            with np.errstate(all="ignore"):
+                results = op.apply(kernel, arrays, attrs)
+        elif signature.single and not signature.takes_lists:
+            result, dtype = state.quietly(kernel, *arrays, **attrs), dtypes[0]
+            return (EagerTensor(np.asarray(result, dtype.numpy), dtype),)
+        else:
+            results = state.quietly(op.apply, kernel, arrays, attrs)
+    except (ValueError, IndexError, TypeError) as error:
+        if op.kind is Kind.HOST and op.stateful:
+            raise
+        # The shape rule says what is wrong better than NumPy does.
+        _check_shapes(call)
+        raise InvalidArgumentError(f"{op.name}: {error}") from None
+    except MemoryError as error:
+        raise ResourceExhaustedError(f"{op.name}: {error}") from None
+    return tuple(
+        EagerTensor(np.asarray(result, dtype.numpy), dtype)
+        for result, dtype in zip(results, dtypes, strict=True)
+    )
+
+
+def _check_shapes(call: Call) -> None:
+    if (rule := call.op.shape_rule) is not None:
+        signature = call.op.signature
+        specs = signature.group_inputs([tensor.spec for tensor in call.inputs], call.attrs)
+        try:
+            rule(*specs, **signature.keywords(call.attrs))
+        except InvalidArgumentError as error:
+            raise error from None

@@ -1,0 +1,81 @@
+"""What each thread carries from one op call to the next: above all, its interceptors."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from headrace.core.op import Call
+    from headrace.core.tensor import Tensor
+
+
+class Interceptor:
+    """Sees each op call before it runs. Tapes, accumulators, tracers and vectorisers are these."""
+
+    def intercept(self, call: Call) -> tuple[Tensor, ...]:
+        """Returns the call's outputs. Ops used meanwhile go only to the interceptors beneath."""
+        raise NotImplementedError
+
+    def variable_used(self, variable: Any) -> None:
+        """Called before ops use the variable's handle, down to the innermost tracer."""
+
+
+class Tracer(Interceptor):
+    """An interceptor that passes nothing on, and answers with tensors that have no value yet."""
+
+
+def _quiet_context() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context
+
+
+class State(threading.local):
+    def __init__(self) -> None:
+        self.stack: tuple[Interceptor, ...] = ()
+        # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it
+        # at a fifteenth of the cost of np.errstate. It cannot be entered twice.
+        self.quietly = _quiet_context().run
+
+
+state = State()
+
+
+def current_tracer() -> Tracer | None:
+    for interceptor in reversed(state.stack):
+        if isinstance(interceptor, Tracer):
+            return interceptor
+    return None
+
+
+def push(interceptor: Interceptor) -> None:
+    state.stack += (interceptor,)
+
+
+def remove(interceptor: Interceptor) -> None:
+    """Takes an interceptor off the stack, wherever it lies: tapes may end in any order."""
+    state.stack = tuple(other for other in state.stack if other is not interceptor)
+
+
+@contextmanager
+def using_stack(*stack: Interceptor) -> Iterator[None]:
+    """Replaces the whole stack for a while. With no arguments, ops run eagerly and unobserved."""
+    saved, state.stack = state.stack, stack
+    try:
+        yield
+    finally:
+        state.stack = saved
+
+
+def announce(variable: Any) -> None:
+    """Tells the interceptors that are about to see ops on this variable."""
+    for interceptor in reversed(state.stack):
+        interceptor.variable_used(variable)
+        if isinstance(interceptor, Tracer):
+            break

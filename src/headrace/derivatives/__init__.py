@@ -1,0 +1,1 @@
+"""The tape, forward mode, vectorisation, and the gradients of calls and control flow."""

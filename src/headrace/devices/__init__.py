@@ -1,0 +1,1 @@
+"""Where ops and graphs run."""

@@ -1,0 +1,1 @@
+"""Graphs, the tracer, calls and control flow, the interpreter, and GraphDef."""

@@ -1,0 +1,1 @@
+"""tf.function and its trace cache, AutoGraph, and Session."""
