@@ -1,6 +1,31 @@
 """TensorFlow 2, rebuilt in Python around its own LLVM compiler: `import headrace as tf`."""
 
+import typing as _typing
+
+from headrace.alias import replace_tensorflow as replace_tensorflow
+from headrace.api import _loading
 from headrace.core.registry import HOOKS, OPS
+
+# The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
+__version__ = "2.22.0"
 
 OPS.providers += ["headrace.ops"]
 HOOKS.providers += ["headrace.ops", "headrace.devices.cpu"]
+
+_loading.NamespaceImporter(__name__).install()
+
+if _typing.TYPE_CHECKING:
+    from headrace.api import dtypes as dtypes
+    from headrace.api import errors as errors
+    from headrace.api import nest as nest
+    from headrace.api.top.basics import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name == "__all__":
+            return [*_loading.namespaces(), *_loading.top_names()]
+        value = globals()[name] = _loading.load(name)
+        return value
+
+    def __dir__():
+        return ["__version__", "replace_tensorflow", *__getattr__("__all__")]

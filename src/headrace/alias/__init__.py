@@ -1,1 +1,27 @@
-"""A package named tensorflow that forwards to Headrace."""
+"""Makes `import tensorflow` give Headrace. This folder goes on the path, for the package in it."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+FOLDER = os.path.dirname(os.path.abspath(__file__))
+
+
+def pass_to_children() -> None:
+    """Makes the Python processes started from now on find the alias before real TensorFlow."""
+    others = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([FOLDER, *others]))
+
+
+def replace_tensorflow() -> None:
+    """Makes every later `import tensorflow`, here and in child processes, give Headrace."""
+    loaded = sys.modules.get("tensorflow")
+    if loaded is not None and loaded is not sys.modules["headrace"]:
+        raise RuntimeError(
+            "TensorFlow is already imported, and its objects cannot mix with Headrace's. "
+            "Call replace_tensorflow() first, in a fresh process."
+        )
+    if sys.path[:1] != [FOLDER]:
+        sys.path.insert(0, FOLDER)
+    pass_to_children()

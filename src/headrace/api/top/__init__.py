@@ -1,0 +1,1 @@
+"""The names directly under `tf`, a module per family, each with an `__all__`."""

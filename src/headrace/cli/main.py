@@ -1,0 +1,53 @@
+"""The entry point of the command."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from headrace import alias
+
+_RUN_USAGE = "headrace run [python options] (script.py | -m module | -c code) [arguments]"
+_RUN_HELP = "run a Python program with Headrace in place of TensorFlow"
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    match arguments:
+        case ["run", first, *_] if first not in ("-h", "--help"):
+            run(arguments[1:])
+    _explain(arguments)
+
+
+def run(python_arguments: Sequence[str]) -> NoReturn:
+    """Becomes a fresh interpreter, so argv, signals, tracebacks and exit codes are Python's own."""
+    alias.pass_to_children()
+    command = [sys.executable, *python_arguments]
+    if os.name == "nt":
+        # Windows has no true exec: the shell would get its prompt back while the program ran.
+        import subprocess
+
+        sys.exit(subprocess.call(command))
+    os.execv(sys.executable, command)
+
+
+def _explain(arguments: Sequence[str]) -> NoReturn:
+    """Prints the help, the version, or what is wrong with the arguments."""
+    import argparse
+    from importlib import metadata
+
+    import headrace
+
+    try:
+        release = metadata.version("headrace")
+    except metadata.PackageNotFoundError:
+        release = "(not installed)"
+    version = f"headrace {release}, compatible with TensorFlow {headrace.__version__}"
+    parser = argparse.ArgumentParser(prog="headrace", description="TensorFlow 2, compiled by LLVM.")
+    parser.add_argument("--version", action="version", version=version)
+    commands = parser.add_subparsers(dest="command", required=True)
+    run_parser = commands.add_parser("run", usage=_RUN_USAGE, help=_RUN_HELP, description=_RUN_HELP)
+    parser.parse_args(arguments)
+    run_parser.error("name a script, or a module after -m")
