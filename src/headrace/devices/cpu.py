@@ -8,7 +8,7 @@ from headrace.core.device import CPU_NAME, Runner
 from headrace.core.op import Call, evaluate
 from headrace.core.registry import HOOKS
 from headrace.core.tensor import Tensor
-from headrace.graph.graph import FuncGraph
+from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import interpret
 
 

@@ -10,7 +10,8 @@ from headrace.core.source import locate
 from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor
-from headrace.graph.graph import FuncGraph, Operation
+from headrace.graph.func_graph import FuncGraph
+from headrace.graph.operation import Operation
 
 
 def run_operation(operation: Operation, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
