@@ -39,6 +39,8 @@ def _quiet_context() -> contextvars.Context:
 class State(threading.local):
     def __init__(self) -> None:
         self.stack: tuple[Interceptor, ...] = ()
+        # The prefix of names outside all graphs: empty, or ending in "/".
+        self.name_scope = ""
         # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it
         # at a fifteenth of the cost of np.errstate. It cannot be entered twice.
         self.quietly = _quiet_context().run
