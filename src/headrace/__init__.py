@@ -9,8 +9,8 @@ from headrace.core.registry import HOOKS, OPS
 # The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
 __version__ = "2.22.0"
 
-OPS.providers += ["headrace.ops"]
-HOOKS.providers += ["headrace.ops", "headrace.devices.cpu"]
+OPS.providers += ["headrace.ops", "headrace.graph.calls"]
+HOOKS.providers += ["headrace.ops", "headrace.graph.scopes", "headrace.devices.cpu"]
 
 _loading.NamespaceImporter(__name__).install()
 
