@@ -1,0 +1,365 @@
+"""Reverse mode: the tape, which records op calls, and the pass that walks back over them.
+
+A tape holds the inputs of each call, but its result only weakly. Whatever a gradient can reach is
+an input of a later call or the target itself, so nothing needed is lost; and a result that the
+program drops takes its record, and then its inputs' records, with it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
+from weakref import ref
+
+from headrace.core.op import Call, Op, dispatch
+from headrace.core.state import Interceptor, push, remove, state, using_stack
+from headrace.core.tensor import Tensor
+from headrace.derivatives import sums
+from headrace.derivatives.sums import DIFFERENTIABLE, Gradient, Total
+from headrace.graph.operation import SymbolicTensor
+from headrace.ops import movement
+
+Grads: TypeAlias = Sequence[Tensor | None]
+
+# `rule(backward, call, outputs, grads)` adds to the totals of the inputs that the pass wants.
+Rule: TypeAlias = Callable[["Backward", Call, Sequence[Tensor], Grads], None]
+
+# By op name, what a tape does instead of running and recording the call as it is.
+RECORDERS: dict[str, Callable[[Tape, Call], Sequence[Tensor]]] = {}
+
+# By op name, rules that take the place of an op's own because they work on the running totals.
+RULES: dict[str, Rule] = {}
+
+# The attribute by which one call has a Rule of its own.
+OWN_RULE = "_gradient"
+
+# These hand their gradient on as it is, even as slices.
+_TRANSPARENT = frozenset({"Identity", "ReadVariableOp"})
+
+_clock = itertools.count()
+
+
+class Differentiator(Interceptor):
+    """A tape or a forward accumulator."""
+
+    def __init__(self) -> None:
+        self.started = next(_clock)
+
+    def start(self) -> None:
+        self.started = next(_clock)
+        push(self)
+
+    def stop(self) -> None:
+        remove(self)
+
+    def adopt(self, step: Step, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Copies of a step's outputs, whose dependence on its inputs is known here."""
+        raise NotImplementedError
+
+
+class Step:
+    """A call with several outputs or a special rule.
+
+    The rule may need outputs that the program drops or never sees. So the step holds them all, and
+    the program gets copies: the step lives as long as any of these does.
+    """
+
+    __slots__ = ("call", "made", "outputs", "rule", "tape_started")
+
+    def __init__(self, tape: Tape, call: Call, outputs: Sequence[Tensor], rule: Rule) -> None:
+        self.call, self.outputs, self.rule = call, outputs, rule
+        self.tape_started, self.made = tape.started, next(_clock)
+
+    def visible_outputs(self) -> Sequence[Tensor]:
+        """The outputs, in a form that every differentiator that saw the call can follow.
+
+        Those that lay beneath the tape saw the outputs themselves. The others saw only copies.
+        """
+        outputs, stack = self.outputs, state.stack
+        for depth, other in enumerate(stack):
+            if isinstance(other, Differentiator) and self.tape_started <= other.started < self.made:
+                with using_stack(*stack[:depth]):
+                    outputs = other.adopt(self, outputs)
+        return outputs
+
+
+# The call that made a tensor, a way to get the tensor, and its Step and position there if any.
+Record: TypeAlias = tuple[Call, Callable[[], Any], Step | None, int]
+
+_WATCHED = Call(movement.identity, (), {})
+
+
+class Tape(Differentiator):
+    """Records the calls that depend on watched tensors."""
+
+    def __init__(self, watches_variables: bool = False) -> None:
+        super().__init__()
+        self.watches_variables = watches_variables
+        self.variables: dict[int, Any] = {}
+        # By the id of each tensor that depends on a watched one, in the order they were made.
+        self.records: dict[int, Record] = {}
+        self._forget = self.records.pop
+
+    def __del__(self) -> None:
+        # The records' callbacks refer to the table, and that cycle must not wait for the collector.
+        self.records.clear()
+
+    def tracks(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.records
+
+    def watch(self, tensor: Tensor) -> None:
+        if id(tensor) not in self.records and sums.differentiable(tensor):
+            self.records[id(tensor)] = (_WATCHED, lambda: tensor, None, 0)
+
+    def watch_variable(self, variable: Any) -> None:
+        self.variables[id(variable)] = variable
+        self.watch(variable.handle)
+
+    def variable_used(self, variable: Any) -> None:
+        if self.watches_variables and id(variable) not in self.variables and variable.trainable:
+            self.watch_variable(variable)
+
+    def intercept(self, call: Call) -> tuple[Tensor, ...]:
+        records = self.records
+        for tensor in call.inputs:
+            if id(tensor) in records:
+                break
+        else:
+            return dispatch(call)
+        op = call.op
+        if op.name in RECORDERS:
+            return tuple(RECORDERS[op.name](self, call))
+        if not op.differentiable and OWN_RULE not in call.attrs:
+            return dispatch(call)
+        if op.stateful and op.body is not None and not has_rule(op):
+            # The gradient of a body runs it again, which only a pure one allows.
+            with self.resumed():
+                return tuple(op.apply(op.body, call.inputs, call.attrs))
+        outputs = dispatch(call)
+        if len(outputs) != 1:
+            return tuple(self.record(call, outputs, apply_rule))
+        output = outputs[0]
+        if output.dtype in DIFFERENTIABLE:
+            key = id(output)
+            records[key] = (call, ref(output, partial(self._forget, key)), None, 0)
+        return outputs
+
+    def resumed(self) -> Any:
+        """A block in which the tape, while handling a call, sees the ops that it uses itself."""
+        return using_stack(*state.stack, self)
+
+    def record(
+        self, call: Call, outputs: Sequence[Tensor], rule: Rule, shown: int | None = None
+    ) -> list[Tensor]:
+        """Records a call that has run, and returns its outputs, or the first `shown` of them."""
+        return self._hand_out(Step(self, call, outputs, rule), outputs[:shown])
+
+    def adopt(self, step: Step, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not any(map(self.tracks, step.call.inputs)):
+            return outputs
+        # A graph's tensors are handed out as they are, but here each needs a record of its own.
+        return self._hand_out(step, [copy(tensor) for tensor in outputs])
+
+    def _hand_out(self, step: Step, outputs: Sequence[Tensor]) -> list[Tensor]:
+        results = list(outputs)
+        for position, tensor in enumerate(outputs):
+            if sums.differentiable(tensor):
+                if not isinstance(tensor, SymbolicTensor):
+                    results[position] = tensor = copy(tensor)
+                weak = ref(tensor, partial(self._forget, id(tensor)))
+                self.records[id(tensor)] = (step.call, weak, step, position)
+        return results
+
+    def gradients(
+        self, seeds: Iterable[tuple[Tensor, Any]], sources: Sequence[Tensor], consume: bool = False
+    ) -> list[Gradient | None]:
+        """The gradient of each source, from pairs of a target and its gradient or None for ones."""
+        backward = Backward(self, sources)
+        for target, seed in seeds:
+            if backward.wants(target):
+                backward.add(target, sums.filled(target, 1) if seed is None else seed)
+        if consume:
+            self.records.clear()
+        return backward.run()
+
+
+def copy(tensor: Tensor) -> Tensor:
+    return dispatch(Call(movement.identity, (tensor,), {}))[0]
+
+
+class Backward:
+    """One pass from targets to sources. It lets go of each call once it is past it.
+
+    surveying: the pass only serves to find what gradients may need, so rules that fail are skipped.
+    in_loop: it is part of a loop's gradient, where adding a dense tensor for each slice costs
+        time quadratic in the trip count.
+    """
+
+    def __init__(
+        self, tape: Tape, sources: Sequence[Tensor], surveying: bool = False, in_loop: bool = False
+    ) -> None:
+        self.sources, self.surveying, self.in_loop = sources, surveying, in_loop
+        self.totals: dict[int, Total] = {}
+        # The ids of the sources, and of the tensors that depend on one.
+        self.useful = useful = {id(source) for source in sources if tape.tracks(source)}
+        self._pending: list[tuple[Call, Tensor | None, Step | None, int]] = []
+        steps = set()
+        for key, (call, weak, step, position) in tape.records.copy().items():
+            for tensor in call.inputs:
+                if id(tensor) in useful:
+                    if step is not None and step not in steps:
+                        steps.add(step)
+                        self._pending.append((call, None, step, 0))
+                    if (output := weak()) is not None:
+                        useful.add(key)
+                        self._pending.append((call, output, step, position))
+                    break
+
+    def wants(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.useful
+
+    def add(self, tensor: Tensor, part: Any) -> None:
+        """Adds to the tensor's gradient, unless the part is None or the gradient is not wanted."""
+        if part is not None and (key := id(tensor)) in self.useful:
+            self.totals[key] = sums.add(self.totals.get(key), part)
+
+    def take(self, tensor: Tensor) -> Tensor | None:
+        """Removes the tensor's gradient so far, for a rule that will put back a larger one."""
+        total = self.totals.pop(id(tensor), None)
+        return None if total is None else sums.dense(total)
+
+    def run(self) -> list[Gradient | None]:
+        totals, pending = self.totals, self._pending
+        sources = {id(source) for source in self.sources}
+        found: dict[int, Gradient | None] = {}
+        gathered: dict[Step, list[Tensor | None]] = {}
+        while pending:
+            call, output, step, position = pending.pop()
+            if output is None:
+                if step in gathered:
+                    self._apply(step.rule, call, step.visible_outputs(), gathered.pop(step))
+                continue
+            if (total := totals.pop(key := id(output), None)) is None:
+                continue
+            if key in sources:
+                found[key] = sums.settled(total)
+            if step is None:
+                self._propagate(call, output, total)
+            else:
+                if step not in gathered:
+                    gathered[step] = [None] * len(step.outputs)
+                grads = gathered[step]
+                grads[position] = sums.dense(sums.add(grads[position], total))
+        found |= {key: sums.settled(totals[key]) for key in sources & totals.keys()}
+        return [found.get(id(source)) for source in self.sources]
+
+    def _propagate(self, call: Call, output: Tensor, total: Total) -> None:
+        """Does what `apply_rule` would, in fewer steps for the commonest kinds of op."""
+        inputs, attrs, totals, useful = call.inputs, call.attrs, self.totals, self.useful
+        if call.op.name in _TRANSPARENT and OWN_RULE not in attrs:
+            self.add(inputs[0], total)
+            return
+        grad = sums.dense(total) if isinstance(total, list) else total
+        rules = _rules_by_position(call.op)
+        if rules is None or self.surveying or OWN_RULE in attrs:
+            self._apply(apply_rule, call, (output,), (grad,))
+            return
+        for tensor, rule in zip(inputs, rules, strict=True):
+            if rule is not None and (key := id(tensor)) in useful:
+                part = rule(grad, output, *inputs, **attrs)
+                if key not in totals and isinstance(part, Tensor):
+                    totals[key] = part
+                elif part is not None:
+                    totals[key] = sums.add(totals.get(key), part)
+
+    def _apply(self, rule: Rule, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:
+        try:
+            rule(self, call, outputs, grads)
+        except Exception:
+            if not self.surveying:
+                raise
+
+
+def has_rule(op: Op) -> bool:
+    return bool(op.input_gradients) or op.joint_gradient is not None or op.name in RULES
+
+
+@cache
+def _rules_by_position(op: Op) -> tuple[Callable[..., Any] | None, ...] | None:
+    """Each input's rule, if the op has no lists and nothing but such rules."""
+    signature = op.signature
+    plain = signature.single and not signature.takes_lists and op.name not in RULES
+    if not plain or not op.input_gradients:
+        return None
+    return tuple(op.input_gradients.get(arg.name) for arg in signature.inputs)
+
+
+def apply_rule(backward: Backward, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:
+    """The Rule of any call that holds no graph."""
+    rule = call.attrs.get(OWN_RULE) or RULES.get(call.op.name, apply_op_rule)
+    rule(backward, call, outputs, grads)
+
+
+def apply_op_rule(backward: Backward, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:
+    """The Rule that follows from the op's definition."""
+    op = call.op
+    wanted = [backward.wants(tensor) for tensor in call.inputs]
+    if op.joint_gradient is not None:
+        parts = op.joint_gradient(call, outputs, grads, wanted)
+    elif op.input_gradients:
+        parts = _by_input_rules(call, outputs, grads, wanted)
+    elif op.body is not None:
+        parts = _by_body(call, grads, wanted)
+    else:
+        raise LookupError(
+            f"The op {op.name} has no gradient. If none is needed, pass its result through "
+            "tf.stop_gradient; otherwise supply one with tf.custom_gradient."
+        )
+    for tensor, part in zip(call.inputs, parts, strict=True):
+        backward.add(tensor, part)
+
+
+def with_zeros(grads: Grads, outputs: Sequence[Tensor]) -> list[Tensor | None]:
+    """The gradients, with zeros for the outputs that could have had one."""
+    return [
+        sums.zeros(output) if grad is None and sums.differentiable(output) else grad
+        for grad, output in zip(grads, outputs, strict=True)
+    ]
+
+
+def _by_input_rules(
+    call: Call, outputs: Sequence[Tensor], grads: Grads, wanted: Sequence[bool]
+) -> list[Any]:
+    signature, attrs = call.op.signature, call.attrs
+    grad = signature.group_outputs(with_zeros(grads, outputs), attrs)
+    arguments = grad, signature.group_outputs(outputs, attrs)
+    arguments += tuple(signature.group_inputs(call.inputs, attrs))
+    parts: list[Any] = []
+    for arg in signature.inputs:
+        length, rule = arg.length(attrs), call.op.input_gradients.get(arg.name)
+        part = None
+        if rule is not None and any(wanted[len(parts) : len(parts) + length]):
+            part = rule(*arguments, **signature.keywords(attrs))
+        parts += [part] * length if part is None or arg.count is None else part
+    return parts
+
+
+def _by_body(call: Call, grads: Grads, wanted: Sequence[bool]) -> list[Any]:
+    assert call.op.body is not None
+    sources = {id(x): x for x, want in zip(call.inputs, wanted, strict=True) if want}
+    tape = Tape()
+    for source in sources.values():
+        tape.watch(source)
+    with tape.resumed():
+        outputs = call.op.apply(call.op.body, call.inputs, call.attrs)
+    seeds = [(y, grad) for y, grad in zip(outputs, grads, strict=True) if grad is not None]
+    found = dict(zip(sources, tape.gradients(seeds, [*sources.values()], True), strict=True))
+    # A tensor that is passed twice gets its whole gradient once.
+    return [found.pop(id(tensor), None) for tensor in call.inputs]
+
+
+def without(interceptor: Interceptor) -> Any:
+    """A block in which the interceptor sees nothing."""
+    return using_stack(*(other for other in state.stack if other is not interceptor))
