@@ -10,7 +10,12 @@ from headrace.core.registry import HOOKS, OPS
 __version__ = "2.22.0"
 
 OPS.providers += ["headrace.ops", "headrace.graph.calls"]
-HOOKS.providers += ["headrace.ops", "headrace.graph.scopes", "headrace.devices.cpu"]
+HOOKS.providers += [
+    "headrace.ops",
+    "headrace.composites.indexed_slices",
+    "headrace.graph.scopes",
+    "headrace.devices.cpu",
+]
 
 _loading.NamespaceImporter(__name__).install()
 
@@ -19,6 +24,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import errors as errors
     from headrace.api import nest as nest
     from headrace.api.top.basics import *  # noqa: F403
+    from headrace.api.top.gradient_tape import *  # noqa: F403
 else:
 
     def __getattr__(name):

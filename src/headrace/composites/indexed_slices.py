@@ -84,7 +84,7 @@ class IndexedSlices(CompositeTensor):
 class IndexedSlicesSpec(TypeSpec):
     """Describes IndexedSlices. `dense_shape_dtype` is None for those without a dense shape."""
 
-    __slots__ = ("_dense_shape_dtype", "_indices_dtype", "_indices_shape", "_shape", "_dtype")
+    __slots__ = ("_dense_shape_dtype", "_dtype", "_indices_dtype", "_indices_shape", "_shape")
 
     def __init__(
         self,

@@ -185,7 +185,8 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
         _check_shapes(call)
     if kernel is None:
         assert op.body is not None
-        return tuple(op.apply(op.body, inputs, attrs))
+        # A body may return its input, and tapes tell tensors apart by identity.
+        return tuple(EagerTensor(t._array, t.dtype) for t in op.apply(op.body, inputs, attrs))
     arrays = [tensor._array for tensor in inputs]
     try:
         if op.kind is Kind.HOST:

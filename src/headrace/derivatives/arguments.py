@@ -56,7 +56,9 @@ def seeds_for(targets: Any, grads: Any) -> list[tuple[Tensor, Any]]:
             seeds += zip(tensors, _tensors_of_leaf(grad, "The gradients"), strict=True)
         else:
             dtype = sums.gradient_spec(tensors[0]).dtype
-            seeds.append((tensors[0], grad if type(grad) is IndexedSlices else convert(grad, None, dtype)))
+            seeds.append(
+                (tensors[0], grad if type(grad) is IndexedSlices else convert(grad, None, dtype))
+            )
     return seeds
 
 

@@ -99,7 +99,9 @@ class GradientTape:
         None, or zeros if `unconnected_gradients` is "zero".
         """
         if target is None:
-            raise TypeError("The target of a gradient must be a tensor or a nest of them, not None.")
+            raise TypeError(
+                "The target of a gradient must be a tensor or a nest of them, not None."
+            )
         unconnected = UnconnectedGradients(unconnected_gradients)
         seeds, flat = seeds_for(target, output_gradients), tensors_of(sources, "The sources")
         grads = self._use().gradients(seeds, flat, consume=not self._persistent)
