@@ -1,0 +1,45 @@
+"""How shape rules and kernels read the inputs that hold axes, counts and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_axis
+
+
+def scalar_of(spec: Spec, what: str) -> Dim:
+    """The value of an integer scalar, or UNKNOWN; `what` names it, as "OneHot's depth"."""
+    spec.ranked(0, what)
+    return UNKNOWN if spec.value is None else spec.value.item()
+
+
+def vector_of(spec: Spec, what: str) -> Dims | None:
+    """The elements of an integer vector; None if their count is open. A scalar counts as one."""
+    if spec.rank != 0:
+        spec.ranked(1, what)
+    return spec.sizes()
+
+
+def elements(vector: Array) -> list[Dim]:
+    """What `vector_of` gives, for a kernel."""
+    if vector.ndim > 1:
+        raise ValueError(f"A vector is needed, not shape {vector.shape}.")
+    return vector.tolist() if vector.ndim else [vector.item()]
+
+
+def axis_of(spec: Spec, rank: int, op_name: str) -> int | None:
+    """The non-negative value of an input that holds one axis; None if it is open."""
+    if spec.size is not UNKNOWN and spec.size != 1:
+        raise InvalidArgumentError(f"{op_name} needs one axis, but was given shape {spec.dims}.")
+    ints = spec.ints()
+    return None if ints is None else as_axis(ints[0], rank, op_name)
+
+
+def spliced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> Dims:
+    """The sizes with that of one axis replaced by any number of others."""
+    return (*dims[:axis], *sizes, *dims[axis + 1 :])
+
+
+def inserted(dims: Sequence[Dim], axis: int, size: Dim) -> Dims:
+    return (*dims[:axis], size, *dims[axis:])

@@ -1,0 +1,83 @@
+"""Ops that put a border around a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.core.dtypes import ALL, INDEX
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import composite_op, core_op
+from headrace.core.spec import Array, Dim, Dims, Spec, differ, known, unknown_dims
+from headrace.core.tensor import Tensor
+from headrace.ops import creation, slicing
+from headrace.ops.sizes import shape_of, unbroadcast
+
+Borders = Sequence[Sequence[Dim]]
+
+
+def borders_of(paddings: Spec, rank: int | None, op_name: str) -> Borders | None:
+    """The sizes before and after each of `rank` axes; None if the rank is open."""
+    rows, columns = paddings.ranked(2, f"{op_name}'s paddings")
+    if differ(columns, 2) or (rank is not None and differ(rows, rank)):
+        raise InvalidArgumentError(
+            f"{op_name} needs paddings of shape ({rank}, 2), but they have shape {paddings.dims}."
+        )
+    if rank is None and not known(rows):
+        return None
+    flat = paddings.sizes() or unknown_dims(2 * (rows if rank is None else rank))
+    borders = list(zip(flat[::2], flat[1::2], strict=True))
+    if any(size < 0 for size in flat):
+        raise InvalidArgumentError(f"{op_name} needs paddings of 0 or more, but has {borders}.")
+    return borders
+
+
+def _padded(x: Spec, paddings: Spec, op_name: str) -> Dims | None:
+    if (borders := borders_of(paddings, x.rank, op_name)) is None:
+        return None
+    dims = x.ranked(len(borders), f"{op_name}'s input")
+    return tuple(before + size + after for size, (before, after) in zip(dims, borders, strict=True))
+
+
+@core_op(
+    "PadV2(input: T, paddings: Tpaddings, constant_values: T) -> output: T",
+    T=ALL,
+    Tpaddings=INDEX,
+    on_sizes=True,
+)
+def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
+    """Puts paddings[i, 0] copies of a value before axis i, and paddings[i, 1] after it."""
+    if paddings.shape != (x.ndim, 2) or value.ndim or (paddings < 0).any():
+        raise ValueError("The paddings or the value do not suit the input.")
+    spans = list(zip(x.shape, paddings.tolist(), strict=True))
+    shape = [before + size + after for size, (before, after) in spans]
+    result = np.full(shape, value, np.result_type(x, value))
+    result[*(slice(before, before + size) for size, (before, _) in spans), ...] = x
+    return result
+
+
+@pad_v2.shape
+def _pad_v2_shape(x: Spec, paddings: Spec, value: Spec) -> Dims | None:
+    value.ranked(0, "PadV2's constant_values")
+    return _padded(x, paddings, "PadV2")
+
+
+@composite_op("Pad(input: T, paddings: Tpaddings) -> output: T", T=ALL, Tpaddings=INDEX)
+def pad(x: Tensor, paddings: Tensor) -> Tensor:
+    """Pads with zeros."""
+    return pad_v2(x, paddings, creation.zero(x.dtype))
+
+
+@pad.gradient("input")
+@pad_v2.gradient("input")
+def _pad_gradient(grad: Tensor, y: Tensor, x: Tensor, paddings: Tensor, *_: Tensor) -> Tensor:
+    return slicing.slice_(grad, paddings[:, 0], shape_of(x, paddings.dtype))
+
+
+@pad_v2.gradient("constant_values")
+def _pad_value_gradient(
+    grad: Tensor, y: Tensor, x: Tensor, paddings: Tensor, value: Tensor
+) -> Tensor:
+    border = pad_v2(creation.zeros_like(x), paddings, creation.one(x.dtype))
+    return unbroadcast(grad * border, value)
