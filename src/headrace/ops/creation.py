@@ -17,7 +17,7 @@ from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_shape, known
 from headrace.core.tensor import Tensor
 from headrace.ops import movement
 from headrace.ops.arguments import elements, inserted, scalar_of, vector_of
-from headrace.ops.sizes import shape_of, static_rank, unbroadcast
+from headrace.ops.sizes import in_dtype, shape_of, static_rank, unbroadcast
 
 
 def zeros_array(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
@@ -128,11 +128,8 @@ def one_hot(
     indices: Tensor, depth: Tensor, on_value: Tensor, off_value: Tensor, *, axis: int = -1
 ) -> Tensor:
     """Has on_value where the position along a new axis is the index, and off_value elsewhere."""
-    positions = range_(0, depth, 1)
-    if indices.dtype is dtypes.int64:
-        positions = OPS["Cast"](positions, DstT=dtypes.int64)
-    elif indices.dtype is not dtypes.int32:
-        indices = OPS["Cast"](indices, DstT=dtypes.int32)
+    wide = indices.dtype if indices.dtype in INDEX else dtypes.int32
+    indices, positions = in_dtype(indices, wide), in_dtype(range_(0, depth, 1), wide)
     if axis != -1:
         positions = movement.reshape(positions, [depth, *[1] * (static_rank(indices) - axis)])
     hot = OPS["Equal"](movement.expand_dims(indices, axis), positions)

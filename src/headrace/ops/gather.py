@@ -23,7 +23,7 @@ from headrace.ops.coordinates import (
     ignores_bad_indices,
     valid_coordinates,
 )
-from headrace.ops.sizes import shape_of, static_rank, unbroadcast
+from headrace.ops.sizes import in_dtype, shape_of, static_rank, unbroadcast
 
 _INDICES = INDEX | {dtypes.int16}
 
@@ -82,7 +82,7 @@ def _gather_gradient(
     static = axis.spec.ints()
     if static == (0,) and not batch_dims:
         return sliced_gradient(grad, indices, shape)
-    along = (static[0] if static else _as_int32(axis)) % movement.rank(params)
+    along = (static[0] if static else in_dtype(axis, dtypes.int32)) % movement.rank(params)
     batch = batch_dims + static_rank(indices) if batch_dims < 0 else batch_dims
     count, outer, inner, picks = (
         OPS["Prod"](part, 0)
@@ -95,7 +95,7 @@ def _gather_gradient(
     )
     size = shape[along]
     offsets = creation.range_(0, count, 1)[:, None] * size
-    rows = movement.reshape(_as_int32(indices), [count, picks]) + offsets
+    rows = movement.reshape(in_dtype(indices, dtypes.int32), [count, picks]) + offsets
     parts = movement.transpose(movement.reshape(grad, [count, outer, picks, inner]), [0, 2, 1, 3])
     totals = scatter.scatter_nd(rows[..., None], parts, [count * size, outer, inner])
     totals = movement.reshape(totals, [count, size, outer, inner])
@@ -109,10 +109,6 @@ def sliced_gradient(grad: Tensor, indices: Tensor, shape: Tensor) -> Any:
         grad = movement.reshape(grad, movement.concat([count, shape[1:]], 0))
         indices = movement.reshape(indices, count)
     return HOOKS["indexed_slices"](grad, indices, shape)
-
-
-def _as_int32(x: Tensor) -> Tensor:
-    return x if x.dtype is dtypes.int32 else OPS["Cast"](x, DstT=dtypes.int32)
 
 
 @core_op(

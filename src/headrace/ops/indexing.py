@@ -9,10 +9,11 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.conversion import constant, convert, is_tensor_like
-from headrace.core.registry import HOOKS, OPS
+from headrace.core.registry import HOOKS
 from headrace.core.state import state
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.ops import gather, slicing
+from headrace.ops.sizes import in_dtype
 
 _INDEX_DTYPES = dtypes.INDEX | {dtypes.int16}
 _PLAIN = frozenset({int, type(None), type(...)})
@@ -103,13 +104,10 @@ def _vectors(columns: list[tuple[Any, ...]]) -> list[Tensor]:
         return [constant(row, dtype) for row in table]
     wide = any(abs(e) >> 31 if type(e) is int else e.dtype is dtypes.int64 for e in entries)
     dtype = dtypes.int64 if wide else dtypes.int32
-
-    def widened(entry: Any) -> Any:
-        return (
-            entry if type(entry) is int or entry.dtype is dtype else OPS["Cast"](entry, DstT=dtype)
-        )
-
-    return [convert([widened(entry) for entry in column], dtype) for column in columns]
+    return [
+        convert([e if type(e) is int else in_dtype(e, dtype) for e in column], dtype)
+        for column in columns
+    ]
 
 
 HOOKS["getitem"] = getitem

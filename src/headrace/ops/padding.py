@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, core_op
 from headrace.core.spec import Array, Dim, Dims, Spec, differ, known, unknown_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, slicing
-from headrace.ops.sizes import shape_of, unbroadcast
+from headrace.ops import creation, movement, slicing
+from headrace.ops.sizes import in_dtype, shape_of, sizes, static_rank, unbroadcast
 
 Borders = Sequence[Sequence[Dim]]
 
@@ -81,3 +82,40 @@ def _pad_value_gradient(
 ) -> Tensor:
     border = pad_v2(creation.zeros_like(x), paddings, creation.one(x.dtype))
     return unbroadcast(grad * border, value)
+
+
+@composite_op("MirrorPad(input: T, paddings: Tpaddings) -> output: T", T=ALL, Tpaddings=INDEX)
+def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
+    """Pads with a mirror image, which includes the edge if the mode is SYMMETRIC."""
+    edge, borders = _edge(mode), in_dtype(paddings, dtypes.int32)
+    static = borders_of(paddings.spec, static_rank(x), "MirrorPad") or ()
+    for axis, size in enumerate(sizes(x)):
+        if static[axis] != (0, 0):
+            before, after = borders[axis, 0], borders[axis, 1]
+            head = slicing.reverse(slicing.slice_along(x, axis, edge, before), [axis])
+            tail = slicing.reverse(slicing.slice_along(x, axis, size - edge - after, after), [axis])
+            x = movement.concat([head, x, tail], axis)
+    return x
+
+
+@mirror_pad.kernel
+def _mirror_pad_kernel(x: Array, paddings: Array, *, mode: str) -> Array:
+    return np.pad(x, paddings, "reflect" if _edge(mode) else "symmetric") if paddings.any() else x
+
+
+@mirror_pad.shape
+def _mirror_pad_shape(x: Spec, paddings: Spec, *, mode: str) -> Dims | None:
+    edge, borders = _edge(mode), borders_of(paddings, x.rank, "MirrorPad")
+    for size, border in zip(x.dims or (), borders or (), strict=False):
+        if any(width > 0 and width > size - edge for width in border):
+            raise InvalidArgumentError(
+                f"MirrorPad in mode {mode} cannot take borders {borders} from shape {x.dims}."
+            )
+    return _padded(x, paddings, "MirrorPad")
+
+
+def _edge(mode: str) -> int:
+    """How many elements at the edge the mirror image leaves out."""
+    if mode not in ("REFLECT", "SYMMETRIC"):
+        raise InvalidArgumentError(f"MirrorPad's mode is REFLECT or SYMMETRIC, not {mode!r}.")
+    return int(mode == "REFLECT")

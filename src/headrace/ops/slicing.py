@@ -28,7 +28,7 @@ from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement
 from headrace.ops.arguments import axis_of, elements, spliced, vector_of
 from headrace.ops.cuts import Cut, as_key, resolve_slice
-from headrace.ops.sizes import shape_of, size_along, static_axis, static_ints, static_rank
+from headrace.ops.sizes import in_dtype, shape_of, size_along, static_axis, static_ints, static_rank
 
 _VIEW: dict[str, Any] = {"T": ALL, "compiled_from": NEVER, "on_sizes": True}
 
@@ -245,8 +245,7 @@ def split_v(x: Tensor, size_splits: Tensor, split_dim: Tensor, *, num_split: int
     if (static := size_splits.spec.ints()) is not None:
         lengths = [size_along(x, axis) - sum(static) - 1 if n == -1 else n for n in static]
     else:
-        given = OPS["Cast"](size_splits, DstT=dtypes.int32)
-        lengths = unpack(given, num=num_split)
+        lengths = unpack(in_dtype(size_splits, dtypes.int32), num=num_split)
         rest = size_along(x, axis) - sum(lengths) - 1
         # Arithmetic that sizes pass through: max(-n, 0) is 1 for the -1, and 0 for the others.
         lengths = [n + OPS["Maximum"](0 - n, 0) * (rest + 1) for n in lengths]
@@ -319,10 +318,9 @@ def _reverse_kernel(x: Array, axis: Array) -> Array:
 @reverse.shape
 def _reverse_shape(x: Spec, axis: Spec) -> Dims | None:
     axis.ranked(1, "ReverseV2's axis")
-    axes = axis.ints()
-    if x.rank is not None and axes is not None:
-        if len({as_axis(each, x.rank, "ReverseV2") for each in axes}) != len(axes):
-            raise InvalidArgumentError(f"ReverseV2 takes each axis once, but was given {axes}.")
+    axes = axis.ints() or ()
+    if x.rank is not None and len({as_axis(a, x.rank, "ReverseV2") for a in axes}) != len(axes):
+        raise InvalidArgumentError(f"ReverseV2 takes each axis once, but was given {axes}.")
     return x.dims
 
 
