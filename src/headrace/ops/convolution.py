@@ -7,16 +7,25 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INDEX
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op
 from headrace.core.signature import Attrs
-from headrace.core.spec import Array, Dim, Dims, Spec, as_shape, differ, known, merge_dims, unknown_dims
+from headrace.core.spec import (
+    Array,
+    Dim,
+    Dims,
+    Spec,
+    as_shape,
+    differ,
+    known,
+    merge_dims,
+    unknown_dims,
+)
 from headrace.core.tensor import Tensor, spec_of
 from headrace.ops import sizes
+from headrace.ops.numerics import widened
 from headrace.ops.window import (
     Window,
     conv_window,
@@ -26,7 +35,6 @@ from headrace.ops.window import (
     ranked_dims,
     to_channels_last,
     unfold,
-    widened,
 )
 
 
@@ -132,7 +140,13 @@ def _to_input_shape(name: str, shape: Spec, filters: Spec, grad: Spec, **attrs: 
 
 def _to_filter_shape(name: str, x: Spec, shape: Spec, grad: Spec, **attrs: Any) -> Dims:
     dims = given_dims(name, "filter_sizes", shape, attrs)
-    _plan(name, ranked_dims(name, "input", x, attrs), dims, attrs, ranked_dims(name, "out_backprop", grad, attrs))
+    _plan(
+        name,
+        ranked_dims(name, "input", x, attrs),
+        dims,
+        attrs,
+        ranked_dims(name, "out_backprop", grad, attrs),
+    )
     return dims
 
 
@@ -154,7 +168,10 @@ def _family(
 
     forward = define(names[0], "input: T, filter: T", _forward, _forward_shape)
     to_input = define(
-        names[1], f"input_sizes: {shape_type}, filter: T, out_backprop: T", _to_input, _to_input_shape
+        names[1],
+        f"input_sizes: {shape_type}, filter: T, out_backprop: T",
+        _to_input,
+        _to_input_shape,
     )
     to_filter = define(
         names[2], "input: T, filter_sizes: int32, out_backprop: T", _to_filter, _to_filter_shape
@@ -169,19 +186,27 @@ def _family(
         return to_filter(x, sizes.shape_of(filters), grad, **attrs)
 
     @to_input.gradient("filter")
-    def _(grad: Tensor, x: Tensor, shape: Tensor, filters: Tensor, y: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, x: Tensor, shape: Tensor, filters: Tensor, y: Tensor, **attrs: Any
+    ) -> Tensor:
         return to_filter(grad, sizes.shape_of(filters), y, **attrs)
 
     @to_input.gradient("out_backprop")
-    def _(grad: Tensor, x: Tensor, shape: Tensor, filters: Tensor, y: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, x: Tensor, shape: Tensor, filters: Tensor, y: Tensor, **attrs: Any
+    ) -> Tensor:
         return forward(grad, filters, **attrs)
 
     @to_filter.gradient("input")
-    def _(grad: Tensor, filters: Tensor, x: Tensor, shape: Tensor, y: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, filters: Tensor, x: Tensor, shape: Tensor, y: Tensor, **attrs: Any
+    ) -> Tensor:
         return to_input(sizes.shape_of(x), grad, y, **attrs)
 
     @to_filter.gradient("out_backprop")
-    def _(grad: Tensor, filters: Tensor, x: Tensor, shape: Tensor, y: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, filters: Tensor, x: Tensor, shape: Tensor, y: Tensor, **attrs: Any
+    ) -> Tensor:
         return forward(x, grad, **attrs)
 
     return forward, to_input, to_filter

@@ -12,11 +12,11 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INDEX, REALS, DType
 from headrace.core.op import Kind, Op, host_op
-from headrace.core.registry import OPS
 from headrace.core.signature import Attrs
 from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor, spec_of
-from headrace.ops import sizes
+from headrace.ops import creation, padding, sizes
+from headrace.ops.numerics import widened
 from headrace.ops.window import (
     Window,
     fold,
@@ -26,7 +26,6 @@ from headrace.ops.window import (
     ranked_dims,
     to_channels_last,
     unfold,
-    widened,
 )
 
 # NumPy is slow on overlapping views, so compiled code wins early.
@@ -120,7 +119,9 @@ def _avg(name: str, x: Array, **attrs: Any) -> Array:
 
 
 def _avg_grad(name: str, shape: Array, grad: Array, **attrs: Any) -> Array:
-    dims = _avg_grad_shape(name, spec_of(shape, dtypes.int32), Spec(dtypes.float32, grad.shape), **attrs)
+    dims = _avg_grad_shape(
+        name, spec_of(shape, dtypes.int32), Spec(dtypes.float32, grad.shape), **attrs
+    )
     window = pool_window(name, dims, attrs)
     grad, inside = to_channels_last(widened(grad), window), _inside(window)
     shares = grad / inside.sum(-2, grad.dtype)
@@ -166,7 +167,9 @@ def _define(
     if kernel is _max_grad_grad:
         op = Op(Kind.HOST, f"{head} -> output: T", attributes, **types)
     else:
-        op = Op(Kind.CORE, f"{head} -> output: T", attributes, compiled_from=_COMPILED_FROM, **types)
+        op = Op(
+            Kind.CORE, f"{head} -> output: T", attributes, compiled_from=_COMPILED_FROM, **types
+        )
     op.kernel(partial(kernel, op.name))
     op.shape(partial(_RULES[kernel], op.name))
     return op
@@ -201,23 +204,29 @@ def _max_gradients(pool: Op, route: Op, select: Op) -> None:
         return route(x, y, grad, **attrs)
 
     @route.gradient("grad")
-    def _(grad: Tensor, routed: Tensor, x: Tensor, y: Tensor, given: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, routed: Tensor, x: Tensor, y: Tensor, given: Tensor, **attrs: Any
+    ) -> Tensor:
         if flat := attrs.pop("explicit_paddings", ()):
-            pad, paddings = OPS["PadV2"], np.reshape(flat, (-1, 2))
+            pad, paddings = padding.pad_v2, np.reshape(flat, (-1, 2))
             x, grad, attrs["padding"] = pad(x, paddings, -np.inf), pad(grad, paddings, 0), "VALID"
         return select(x, y, grad, **attrs)
 
     @select.gradient("grad")
-    def _(grad: Tensor, selected: Tensor, x: Tensor, y: Tensor, given: Tensor, **attrs: Any) -> Tensor:
+    def _(
+        grad: Tensor, selected: Tensor, x: Tensor, y: Tensor, given: Tensor, **attrs: Any
+    ) -> Tensor:
         return route(x, y, grad, **attrs)
 
     for op in route, select:
-        op.gradient("orig_input")(lambda grad, result, x, y, given, **_: OPS["ZerosLike"](x))
-        op.gradient("orig_output")(lambda grad, result, x, y, given, **_: OPS["ZerosLike"](y))
+        op.gradient("orig_input")(lambda grad, result, x, y, given, **_: creation.zeros_like(x))
+        op.gradient("orig_output")(lambda grad, result, x, y, given, **_: creation.zeros_like(y))
 
 
 def _avg_gradients(pool: Op, spread: Op) -> None:
-    pool.gradient(pool.signature.inputs[0].name)(lambda grad, y, x, **attrs: spread(sizes.shape_of(x), grad, **attrs))
+    pool.gradient(pool.signature.inputs[0].name)(
+        lambda grad, y, x, **attrs: spread(sizes.shape_of(x), grad, **attrs)
+    )
     spread.gradient("grad")(lambda grad, x, shape, y, **attrs: pool(grad, **attrs))
 
 

@@ -47,8 +47,7 @@ def pool_window(op_name: str, input_dims: Dims, attrs: Attrs) -> Window:
     size = _per_spatial_axis(op_name, "ksize", attrs)
     window = _slide(op_name, input_dims, size, (1,) * len(size), attrs)
     if attrs["padding"] == "EXPLICIT" and any(
-        max(pads) >= extent
-        for extent, *pads in zip(size, window.before, window.after, strict=True)
+        max(pads) >= extent for extent, *pads in zip(size, window.before, window.after, strict=True)
     ):
         raise InvalidArgumentError(
             f"{op_name} needs less padding than its window of {size} covers, "
@@ -113,7 +112,9 @@ def _explicit_paddings(op_name: str, attrs: Attrs) -> tuple[tuple[int, int], ...
             f"{op_name} with padding {padding} needs {needed} explicit_paddings, none negative, "
             f"but has {flat}."
         )
-    others, spatial = _split(tuple(zip(flat[::2], flat[1::2], strict=True)) or ((0, 0),) * rank, attrs)
+    others, spatial = _split(
+        tuple(zip(flat[::2], flat[1::2], strict=True)) or ((0, 0),) * rank, attrs
+    )
     if others != ((0, 0), (0, 0)):
         raise InvalidArgumentError(f"{op_name} cannot pad the batch or channels, as {flat} asks.")
     return spatial
@@ -147,7 +148,9 @@ def _slide(
             )
         axes.append((before, after, 0 if spare < 0 else spare // stride + 1))
     channels_first = attrs["data_format"].startswith("NC")
-    return Window(channels_first, spatial, tuple(size), strides, dilations, *zip(*axes, strict=True))
+    return Window(
+        channels_first, spatial, tuple(size), strides, dilations, *zip(*axes, strict=True)
+    )
 
 
 def to_channels_last(images: Array, window: Window) -> Array:
@@ -156,11 +159,6 @@ def to_channels_last(images: Array, window: Window) -> Array:
 
 def from_channels_last(images: Array, window: Window) -> Array:
     return np.moveaxis(images, -1, 1) if window.channels_first else images
-
-
-def widened(x: Array) -> Array:
-    """Half-precision values as float32, in which their sums are taken."""
-    return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x
 
 
 def unfold(images: Array, window: Window, fill: Any = 0) -> Array:
@@ -183,7 +181,9 @@ def fold(patches: Array, window: Window) -> Array:
     return from_channels_last(inside, window)
 
 
-def _padded(batch: int, channels: int, window: Window, fill: Any, dtype: Any) -> tuple[Array, Array]:
+def _padded(
+    batch: int, channels: int, window: Window, fill: Any, dtype: Any
+) -> tuple[Array, Array]:
     """A filled array with room for the padding, and a view of it without."""
     spatial = map(sum, zip(window.before, window.input, window.after, strict=True))
     padded = np.full((batch, *spatial, channels), fill, dtype)

@@ -40,7 +40,12 @@ SAMPLES = (
         explicit_paddings=[0, 0, 3, 1, 0, 2, 0, 0],
     ),
     *three(
-        CONV2D, (1, 7, 7, 2), (3, 2, 2, 3), (1, 7, 7, 3), dilations=[1, 2, 3, 1], backward=NOT_ON_CPU
+        CONV2D,
+        (1, 7, 7, 2),
+        (3, 2, 2, 3),
+        (1, 7, 7, 3),
+        dilations=[1, 2, 3, 1],
+        backward=NOT_ON_CPU,
     ),
     *three(CONV2D, (2, 4, 4, 6), (2, 2, 2, 9), (2, 4, 4, 9), about="groups", backward=NOT_ON_CPU),
     *three(
