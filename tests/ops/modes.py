@@ -7,11 +7,10 @@ import numpy as np
 
 import headrace
 from headrace.core import dtypes
-from headrace.core.registry import OPS
-from headrace.core.shapes import TensorShape
-from headrace.core.state import using_stack
+from headrace.core.conversion import constant
+from headrace.core.spec import Spec
 from headrace.core.tensor import EagerTensor
-from headrace.graph.graph import FuncGraph
+from headrace.graph.func_graph import FuncGraph, trace
 from ops.sample import Sample
 
 Function = Callable[[Sequence[Any]], list[Any]]
@@ -35,16 +34,18 @@ def traced(
     sample: Sample, knowing: str, function: Function | None = None
 ) -> tuple[FuncGraph, list[np.ndarray]]:
     """A graph of the sample's op, or of a function of its inputs, and the arrays to run it on."""
-    graph, shapes = FuncGraph(sample.op_name), declared_shapes(sample, knowing)
-    with using_stack(graph):
+    shapes = declared_shapes(sample, knowing)
+
+    def body(*arguments: Any) -> list[Any]:
+        given = dict(zip(shapes, arguments, strict=True))
         inputs = [
-            OPS["Placeholder"](dtype=x.dtype, shape=TensorShape(shapes[position]))
-            if position in shapes
-            else OPS["Const"](value=np.asarray(x), dtype=x.dtype)
+            given[position] if position in given else constant(np.asarray(x), x.dtype)
             for position, x in enumerate(sample.inputs)
         ]
-        graph.inputs = [inputs[position] for position in shapes]
-        graph.outputs = list(map(graph.capture, (function or sample.call)(inputs)))
+        return (function or sample.call)(inputs)
+
+    specs = [Spec.of(sample.inputs[position].dtype, shape) for position, shape in shapes.items()]
+    graph = trace(sample.op_name, body, specs)
     return graph, [np.asarray(sample.inputs[position]) for position in shapes]
 
 

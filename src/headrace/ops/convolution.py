@@ -153,7 +153,7 @@ def _to_filter_shape(name: str, x: Spec, shape: Spec, grad: Spec, **attrs: Any) 
 def _family(
     names: tuple[str, str, str], attributes: Callable[..., None], shape_type: str = "int32"
 ) -> tuple[Op, Op, Op]:
-    """Defines a convolution and its gradients, whose attributes are the keywords of `attributes`."""
+    """Defines a convolution and its gradients, with the keywords of `attributes` as theirs."""
 
     def define(
         name: str, inputs: str, kernel: Callable[..., Array], rule: Callable[..., Dims]
