@@ -25,11 +25,6 @@ class Kind(NamedTuple):
     keys: Callable[[Any], Sequence[Any]] | None = None
 
 
-def plain_type(node: Any) -> type:
-    """The node's class or, for a wrapper that only tracks its contents, the class wrapped."""
-    return getattr(type(node), "_wraps", type(node))
-
-
 def _sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
     try:
         return sorted(mapping)
@@ -40,9 +35,11 @@ def _sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 def _mapping_like(mapping: Any, children: list[Any]) -> Any:
     values = dict(zip(_sorted_keys(mapping), children, strict=True))
     ordered = {key: values[key] for key in mapping}
-    if isinstance(mapping, defaultdict):
-        return type(mapping)(mapping.default_factory, ordered)
-    return ordered if type(mapping) is dict else type(mapping)(ordered)
+    # A tracking wrapper gives the class of what it wraps as its __class__.
+    cls = mapping.__class__
+    if issubclass(cls, defaultdict):
+        return cls(mapping.default_factory, ordered)
+    return ordered if cls is dict else cls(ordered)
 
 
 def _sequence_like(sequence: Any, children: list[Any]) -> Any:
@@ -236,7 +233,7 @@ def _same_class(a: Any, b: Any, kind: Kind, other: Kind) -> bool:
     if kind is other is NAMEDTUPLE:
         return (type(a).__name__, a._fields) == (type(b).__name__, b._fields)
     both_lists = isinstance(a, list) and isinstance(b, list)
-    return plain_type(a) is plain_type(b) or both_lists or kind is other is MAPPING
+    return type(a) is type(b) or both_lists or kind is other is MAPPING
 
 
 def flatten_up_to(shallow: Any, structure: Any) -> list[Any]:

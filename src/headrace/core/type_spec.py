@@ -80,6 +80,10 @@ class TypeSpec:
             raise ValueError(f"No spec covers both {self} and {other}.")
         return common
 
+    def placeholder_value(self, placeholder_context: Any) -> Any:
+        """A value of this spec made of new inputs of the function that is being traced."""
+        return placeholder_context.placeholders(self)
+
     def __eq__(self, other: Any) -> bool:
         return type(self) is type(other) and _key(self._serialize()) == _key(other._serialize())
 
