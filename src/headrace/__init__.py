@@ -9,7 +9,12 @@ from headrace.core.registry import HOOKS, OPS
 # The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
 __version__ = "2.22.0"
 
-OPS.providers += ["headrace.ops", "headrace.graph.calls"]
+OPS.providers += [
+    "headrace.ops",
+    "headrace.graph.calls",
+    "headrace.composites.tensor_list",
+    "headrace.graph.control_ops",
+]
 HOOKS.providers += [
     "headrace.ops",
     "headrace.composites.indexed_slices",
@@ -24,6 +29,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import errors as errors
     from headrace.api import nest as nest
     from headrace.api.top.basics import *  # noqa: F403
+    from headrace.api.top.control_flow import *  # noqa: F403
     from headrace.api.top.gradient_tape import *  # noqa: F403
 else:
 

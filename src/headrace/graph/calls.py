@@ -28,7 +28,9 @@ def _call_kernel(
     return f.run(args)
 
 
-def _call_shape(args: list[Spec], *, Tout: tuple[DType, ...], f: FuncGraph, **_: str) -> list[Spec]:
+def specs_of_call(
+    args: list[Spec], *, Tout: tuple[DType, ...], f: FuncGraph, **_: str
+) -> list[Spec]:
     given = [spec.dtype for spec in args], list(Tout)
     needed = [slot.dtype for slot in f.inputs], [result.dtype for result in f.outputs]
     if given != needed:
@@ -41,7 +43,7 @@ def _call_shape(args: list[Spec], *, Tout: tuple[DType, ...], f: FuncGraph, **_:
 
 def _call_op(name: str, stateful: bool) -> Op:
     op = host_op(f"{name}(args: *Tin) -> output: *Tout", stateful=stateful)(_call_kernel)
-    op.shape(_call_shape)
+    op.shape(specs_of_call)
     return op
 
 
