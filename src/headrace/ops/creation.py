@@ -9,12 +9,12 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.conversion import constant
-from headrace.core.dtypes import ALL, BOOL, INDEX, NUMBERS, REALS, STRING, DType
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.dtypes import ALL, BOOL, INDEX, NUMBERS, REALS, DType
+from headrace.core.errors import InvalidArgumentError, NotStaticError
 from headrace.core.op import NEVER, composite_op, core_op
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_shape, known
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import Tensor, boxed
 from headrace.ops import movement
 from headrace.ops.arguments import elements, inserted, scalar_of, vector_of
 from headrace.ops.sizes import in_dtype, shape_of, static_rank, unbroadcast
@@ -62,9 +62,23 @@ def _fill_kernel(dims: Array, value: Array) -> Array:
 fill.gradient("value")(lambda grad, y, dims, value: unbroadcast(grad, value))
 
 
-@composite_op("ZerosLike(x: T) -> y: T", T=NUMBERS | BOOL | STRING, compiled_from=NEVER)
+@composite_op("ZerosLike(x: T) -> y: T", T=ALL - {dtypes.resource}, compiled_from=NEVER)
 def zeros_like(x: Tensor) -> Tensor:
+    if x.dtype is dtypes.variant:
+        raise NotStaticError("Only the value of a variant tensor knows what its zeros are.")
     return zeros(shape_of(x), x.dtype)
+
+
+@zeros_like.without_gradient().kernel
+def _zeros_like_kernel(x: Array) -> Array:
+    if x.shape == () and hasattr(x[()], "zeros_like"):
+        return boxed(x[()].zeros_like())
+    return zeros_array(x.shape, x.dtype)
+
+
+@zeros_like.shape
+def _zeros_like_shape(x: Spec) -> Spec | None:
+    return x if x.dtype is dtypes.variant else None
 
 
 @composite_op("OnesLike(x: T) -> y: T", T=NUMBERS | BOOL, compiled_from=NEVER)
@@ -72,7 +86,6 @@ def ones_like(x: Tensor) -> Tensor:
     return ones(shape_of(x), x.dtype)
 
 
-zeros_like.without_gradient().kernel(lambda x: zeros_array(x.shape, x.dtype))
 ones_like.without_gradient().kernel(lambda x: np.ones(x.shape, x.dtype))
 
 
