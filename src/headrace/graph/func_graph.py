@@ -75,7 +75,9 @@ class FuncGraph(Graph):
         return tuple(variable for variable in self.variables if variable.trainable)
 
     def variable_used(self, variable: Any) -> None:
-        self._variables[id(variable)] = variable
+        # A variable that is an argument exists only in here, and the caller announces the real one.
+        if getattr(variable.handle, "graph", None) is not self:
+            self._variables[id(variable)] = variable
 
     def add_argument(self, spec: Spec, name: str | None = None) -> SymbolicTensor:
         """Adds an input after the other arguments and before the captures."""

@@ -110,4 +110,4 @@ def _vectors(columns: list[tuple[Any, ...]]) -> list[Tensor]:
     ]
 
 
-HOOKS["getitem"] = getitem
+HOOKS.update(getitem=getitem, slice_arguments=slice_arguments)

@@ -1,8 +1,4 @@
-"""Ops on variables' handles.
-
-Reading and assigning are core, and the other updates are written in them. Those also have eager
-kernels that change the variable in place, where their bodies would copy all of it.
-"""
+"""Ops on the whole of a variable, through its handle. Reading and assigning are core."""
 
 from __future__ import annotations
 
@@ -13,10 +9,11 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.cell import UPDATE_LOCK, Cell
+from headrace.core.conversion import convert
 from headrace.core.dtypes import ALL, INDEX, NUMBERS, DType
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import InvalidArgumentError, NotStaticError
 from headrace.core.op import Op, composite_op, core_op, host_op
-from headrace.core.registry import HOOKS, OPS
+from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor, boxed
@@ -78,7 +75,7 @@ def _read_variable_gradient(grad: Tensor, value: Tensor, handle: Tensor, *, dtyp
 
 @core_op("AssignVariableOp(resource: resource, value: dtype)", stateful=True, dtype=ALL)
 def assign_variable_op(handle: Array, value: Array, *, validate_shape: bool = False) -> None:
-    """Gives the variable a value that fits its declared shape or, if validating, its present one."""
+    """Stores a value that fits the declared shape or, if validating, the present one."""
     cell = cell_of(handle)
     declared, present = cell.contents, cell.array
     if value.dtype != declared.dtype.numpy:
@@ -144,43 +141,20 @@ def destroy_resource_op(handle: Array, *, ignore_lookup_error: bool = True) -> N
 destroy_resource_op.without_gradient()
 
 
-@composite_op(
-    "ResourceGather(resource: resource, indices: Tindices) -> output: dtype",
-    stateful=True,
-    Tindices=INDEX,
-)
-def resource_gather(
-    handle: Tensor,
-    indices: Tensor,
-    *,
-    dtype: DType,
-    batch_dims: int = 0,
-    validate_indices: bool = True,
-) -> Tensor:
-    """Rows of the variable, along the first axis after the batch axes."""
-    value = read_variable_op(handle, dtype=dtype)
-    return OPS["GatherV2"](value, indices, batch_dims, batch_dims=batch_dims)
+@composite_op("VariableShape(input: resource) -> output: out_type", stateful=True, out_type=INDEX)
+def variable_shape(handle: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
+    """The shape of the variable's value now."""
+    if (contents := handle.spec.contents) is None:
+        raise NotStaticError("VariableShape needs to know the dtype of the variable.")
+    return OPS["Shape"](read_variable_op(handle, dtype=contents.dtype), out_type=out_type)
 
 
-@resource_gather.gradient("resource")
-def _resource_gather_gradient(
-    grad: Tensor, rows: Tensor, handle: Tensor, indices: Tensor, **attrs: Any
-) -> Any:
-    value = read_variable_op(handle, dtype=attrs["dtype"])
-    shape = OPS["Shape"](value)
-    if attrs["batch_dims"]:
-        vectors = HOOKS["batch_index_vectors"](indices, attrs["batch_dims"])
-        return OPS["TensorScatterAdd"](OPS["ZerosLike"](value), vectors, grad)
-    count = OPS["Reshape"](OPS["Size"](indices), [1])
-    values = OPS["Reshape"](grad, OPS["ConcatV2"]([count, shape[1:]], 0))
-    return HOOKS["indexed_slices"](values, OPS["Reshape"](indices, [-1]), shape)
+variable_shape.without_gradient()
 
 
-@composite_op(
-    "ResourceGatherNd(resource: resource, indices: Tindices) -> output: dtype",
-    stateful=True,
-    Tindices=INDEX,
-)
-def resource_gather_nd(handle: Tensor, indices: Tensor, *, dtype: DType) -> Tensor:
-    """The slices of the variable at these index vectors."""
-    return OPS["GatherNd"](read_variable_op(handle, dtype=dtype), indices)
+def shape_held_by(handle: Tensor) -> Tensor:
+    """The variable's shape as a vector, which is a constant if the shape is fixed."""
+    contents = handle.spec.contents
+    if contents is not None and contents.shape.is_fully_defined():
+        return convert(contents.shape)
+    return variable_shape(handle)

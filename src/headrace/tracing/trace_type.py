@@ -129,7 +129,7 @@ class Node(TraceType):
 
 
 def container_kind(value: Any) -> nest.Kind | None:
-    """As a nest's, except that other sequences than lists and tuples, such as ranges, are leaves."""
+    """As in a nest, except that the only sequences are lists and tuples: a range is a leaf."""
     kind = nest.kind_of(value)
     if hasattr(type(value), "__tf_tracing_type__"):
         return None
