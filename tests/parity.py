@@ -48,7 +48,10 @@ def assert_close(actual: Any, expected: Any, tolerance: float | None = None) -> 
     if tolerance is None:
         tolerance = TOLERANCES[expected.dtype.name]
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), tolerance, tolerance)
+    halves, actual, expected = expected.itemsize == 2, actual.astype(wide), expected.astype(wide)
+    # TensorFlow adds in half precision, so its error follows the terms rather than their sum.
+    scale = np.abs(expected).max(initial=1, where=np.isfinite(expected)) if halves else 1
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale)
 
 
 def as_array(value: Any) -> np.ndarray:

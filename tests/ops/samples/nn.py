@@ -7,6 +7,7 @@ EXTREMES = np.float32([-np.inf, -200, -20, -1e-6, 0, 1e-6, 6, 20, 200, np.inf])
 INFINITE = np.float32([[0, -np.inf, 1], [1000, 0, -1000]])
 SHARES = np.float32([[0.25, 0.5, 0.25, 0], [0, 0, 1, 0], [0.125, 0.125, 0.25, 0.5]])
 SPARSE = "SparseSoftmaxCrossEntropyWithLogits"
+UNSET = "It leaves the last outputs uninitialised."
 ONLY_Y = "It differentiates the first output only."
 
 
@@ -95,8 +96,8 @@ SAMPLES = (
     ),
     batch_norm("FusedBatchNorm"),
     batch_norm("FusedBatchNormV2", exponential_avg_factor=0.25),
-    batch_norm("FusedBatchNormV2", is_training=False, data_format="NCHW"),
-    batch_norm("FusedBatchNormV3", unlike_tensorflow="Its last output is not initialised."),
+    batch_norm("FusedBatchNormV2", is_training=False, data_format="NCHW", unlike_tensorflow=UNSET),
+    batch_norm("FusedBatchNormV3", unlike_tensorflow=UNSET),
     batch_norm_grad("FusedBatchNormGrad"),
     batch_norm_grad("FusedBatchNormGradV2", is_training=False),
     batch_norm_grad("FusedBatchNormGradV3", reserve_space_3=np.float32(0)),

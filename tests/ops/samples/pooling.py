@@ -1,5 +1,6 @@
 import numpy as np
 
+from headrace.core.dtypes import FLOATS
 from headrace.core.errors import InvalidArgumentError
 from ops.sample import Sample, distinct, normal
 
@@ -44,7 +45,7 @@ def avg_pools(name, x, window):
 
 def second_order(name, x, window):
     y = maxima(x, window)
-    return Sample(name, orig_input=x, orig_output=y, grad=normal(*x.shape), **window)
+    return Sample(name, orig_input=x, orig_output=y, grad=normal(*x.shape), **window, sweep=FLOATS)
 
 
 SAMPLES = (
@@ -81,6 +82,7 @@ SAMPLES = (
         "AvgPoolGrad",
         orig_input_shape=[1, 8, 8, 2],
         grad=normal(1, 2, 2, 2),
+        unlike_tensorflow="It does not check the shape of the gradient.",
         **VALID,
         raises=InvalidArgumentError,
     ),
