@@ -208,3 +208,9 @@ def outermost_graph() -> Graph | None:
     """The graph beneath all functions that are being traced; None if ops run eagerly there."""
     graphs = (item for item in reversed(state.stack) if isinstance(item, Graph))
     return next((graph for graph in graphs if not graph.building_function), None)
+
+
+def newest_operation() -> Operation | None:
+    """What stands for the op just called, if that has no outputs; None outside a graph."""
+    tracer = current_tracer()
+    return tracer.operations[-1] if isinstance(tracer, Graph) else None

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_axis
+from headrace.core.spec import (
+    UNKNOWN,
+    Array,
+    Dim,
+    Dims,
+    Spec,
+    as_axis,
+    differ,
+    known,
+    merge_dims,
+    unknown_dims,
+)
 
 
 def scalar_of(spec: Spec, what: str) -> Dim:
@@ -43,3 +54,28 @@ def spliced(dims: Sequence[Dim], axis: int, *sizes: Dim) -> Dims:
 
 def inserted(dims: Sequence[Dim], axis: int, size: Dim) -> Dims:
     return (*dims[:axis], size, *dims[axis:])
+
+
+def borders_of(paddings: Spec, rank: int | None, op_name: str) -> list[Dims] | None:
+    """The sizes before and after each of `rank` axes; None if the rank is open."""
+    rows, columns = paddings.ranked(2, f"{op_name}'s paddings")
+    if differ(columns, 2) or (rank is not None and differ(rows, rank)):
+        raise InvalidArgumentError(
+            f"{op_name} needs paddings of shape ({rank}, 2), but they have shape {paddings.dims}."
+        )
+    if rank is None and not known(rows):
+        return None
+    flat = paddings.sizes() or unknown_dims(2 * (rows if rank is None else rank))
+    borders: list[Dims] = list(zip(flat[::2], flat[1::2], strict=True))
+    if any(size < 0 for size in flat):
+        raise InvalidArgumentError(f"{op_name} needs paddings of 0 or more, but has {borders}.")
+    return borders
+
+
+def slice_dims(data: Spec, ids: Spec, op_name: str) -> Dims | None:
+    """The shape of the slices of `data`, of which there must be one for each id."""
+    if data.dims is None or ids.dims is None:
+        return None
+    rank = len(ids.dims)
+    merge_dims(data.dims[:rank], ids.dims, f"{op_name}'s leading axes of data and its indices")
+    return data.dims[rank:]

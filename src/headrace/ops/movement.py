@@ -308,6 +308,26 @@ def _broadcast_to_shape(x: Spec, shape: Spec) -> Dims | None:
 broadcast_to.gradient("input")(lambda grad, y, x, shape: unbroadcast(grad, x))
 
 
+@composite_op("BroadcastArgs(s0: T, s1: T) -> r0: T", T=INDEX)
+def broadcast_args(s0: Tensor, s1: Tensor) -> Tensor:
+    """The shape that two shapes broadcast to."""
+    a, b = (broadcast_to(False, shape) for shape in (s0, s1))
+    return shape(OPS["LogicalOr"](a, b), out_type=s0.dtype)
+
+
+@broadcast_args.kernel
+def _broadcast_args_kernel(s0: Array, s1: Array) -> Dims | None:
+    return broadcast_dims("BroadcastArgs", tuple(s0.tolist()), tuple(s1.tolist()))
+
+
+@broadcast_args.without_gradient().shape
+def _broadcast_args_shape(s0: Spec, s1: Spec) -> Spec | Dims:
+    for spec in s0, s1:
+        spec.ranked(1, "BroadcastArgs' input")
+    dims = broadcast_dims("BroadcastArgs", s0.sizes(), s1.sizes())
+    return (UNKNOWN,) if dims is None else Spec.holding(s0.dtype, dims)
+
+
 @core_op("BroadcastGradientArgs(s0: T, s1: T) -> r0: T, r1: T", T=INDEX)
 def broadcast_gradient_args(s0: Array, s1: Array) -> tuple[list[int], ...]:
     """For each of two shapes, the axes of their common shape along which it is broadcast."""

@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, core_op
-from headrace.core.spec import Array, Dim, Dims, Spec, differ, known, unknown_dims
+from headrace.core.spec import Array, Dims, Spec
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement, slicing
+from headrace.ops.arguments import borders_of
 from headrace.ops.sizes import in_dtype, shape_of, sizes, static_rank, unbroadcast
-
-Borders = Sequence[Sequence[Dim]]
-
-
-def borders_of(paddings: Spec, rank: int | None, op_name: str) -> Borders | None:
-    """The sizes before and after each of `rank` axes; None if the rank is open."""
-    rows, columns = paddings.ranked(2, f"{op_name}'s paddings")
-    if differ(columns, 2) or (rank is not None and differ(rows, rank)):
-        raise InvalidArgumentError(
-            f"{op_name} needs paddings of shape ({rank}, 2), but they have shape {paddings.dims}."
-        )
-    if rank is None and not known(rows):
-        return None
-    flat = paddings.sizes() or unknown_dims(2 * (rows if rank is None else rank))
-    borders = list(zip(flat[::2], flat[1::2], strict=True))
-    if any(size < 0 for size in flat):
-        raise InvalidArgumentError(f"{op_name} needs paddings of 0 or more, but has {borders}.")
-    return borders
 
 
 def _padded(x: Spec, paddings: Spec, op_name: str) -> Dims | None:

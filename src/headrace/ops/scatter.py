@@ -15,7 +15,7 @@ from headrace.core.registry import OPS
 from headrace.core.spec import Array, Dims, Spec, as_shape, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, gather, movement
-from headrace.ops.arguments import scalar_of, vector_of
+from headrace.ops.arguments import scalar_of, slice_dims, vector_of
 from headrace.ops.coordinates import (
     addressed_dims,
     as_numpy_key,
@@ -142,28 +142,25 @@ def unsorted_segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Tensor
     inner = shape_of(data, num_segments.dtype)[movement.rank(segment_ids) :]
     zeros = creation.zeros(movement.concat([[num_segments], inner], 0), data.dtype)
     rows = OPS["Maximum"](segment_ids, 0)[..., None]
-    return tensor_scatter_add(zeros, rows, _without_dropped(data, segment_ids))
+    return tensor_scatter_add(zeros, rows, only_where(segment_ids >= 0, data))
 
 
 @unsorted_segment_sum.shape
 def unsorted_segment_shape(data: Spec, segment_ids: Spec, num_segments: Spec) -> Dims | None:
     count = as_shape([scalar_of(num_segments, "The number of segments")], "A segment reduction")
-    if data.dims is None or segment_ids.dims is None:
-        return None
-    rank = len(segment_ids.dims)
-    merge_dims(data.dims[:rank], segment_ids.dims, "The data's leading axes and the segment ids")
-    return (*count, *data.dims[rank:])
+    inner = slice_dims(data, segment_ids, "A segment reduction")
+    return None if inner is None else (*count, *inner)
 
 
 @unsorted_segment_sum.gradient("data")
 def _unsorted_segment_sum_gradient(
     grad: Tensor, y: Tensor, data: Tensor, segment_ids: Tensor, num_segments: Tensor
 ) -> Tensor:
-    return _without_dropped(gather.gather(grad, OPS["Maximum"](segment_ids, 0), 0), segment_ids)
+    return only_where(segment_ids >= 0, gather.gather(grad, OPS["Maximum"](segment_ids, 0), 0))
 
 
-def _without_dropped(data: Tensor, segment_ids: Tensor) -> Tensor:
-    """The data, with zeros in the slices whose id is negative."""
-    trailing = creation.fill([movement.rank(data) - movement.rank(segment_ids)], 1)
-    kept = movement.reshape(segment_ids >= 0, movement.concat([shape_of(segment_ids), trailing], 0))
+def only_where(mask: Tensor, data: Tensor) -> Tensor:
+    """The data, with zeros in the slices where a mask over its leading axes is false."""
+    trailing = creation.fill([movement.rank(data) - movement.rank(mask)], 1)
+    kept = movement.reshape(mask, movement.concat([shape_of(mask), trailing], 0))
     return OPS["SelectV2"](kept, data, creation.zero(data.dtype))

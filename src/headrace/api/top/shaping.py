@@ -8,12 +8,16 @@ from typing import Any
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert
-from headrace.core.registry import OPS
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.shapes import TensorShape
+from headrace.core.spec import Spec, broadcast_dims, dims_of
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement, padding, slicing
+from headrace.ops import creation, movement, padding, permuting, slicing
 from headrace.ops.sizes import as_vector
 
 __all__ = [
+    "broadcast_dynamic_shape",
+    "broadcast_static_shape",
     "broadcast_to",
     "concat",
     "expand_dims",
@@ -55,14 +59,27 @@ def transpose(
     if perm is None:
         rank = x.shape.rank
         perm = creation.range_(movement.rank(x) - 1, -1, -1) if rank is None else range(rank)[::-1]
-    return movement.transpose(
-        OPS["Conj"](x) if conjugate and x.dtype.is_complex else x, perm, name=name
-    )
+    op = permuting.conjugate_transpose if conjugate and x.dtype.is_complex else movement.transpose
+    return op(x, perm, name=name)
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
     """Repeats the input along new leading axes, and along those of size 1."""
     return movement.broadcast_to(input, shape, name=name)
+
+
+def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
+    """The shape that two shapes, given as vectors, broadcast to."""
+    return movement.broadcast_args(shape_x, shape_y)
+
+
+def broadcast_static_shape(shape_x: TensorShape, shape_y: TensorShape) -> TensorShape:
+    """What is known of the shape that two static shapes broadcast to."""
+    try:
+        dims = broadcast_dims("tf.broadcast_static_shape", dims_of(shape_x), dims_of(shape_y))
+    except InvalidArgumentError as error:
+        raise ValueError(error.message) from None
+    return Spec(dtypes.bool, dims).shape
 
 
 def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:

@@ -17,10 +17,10 @@ from headrace.core.op import Op
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Array, Spec
-from headrace.core.state import current_tracer, state, using_stack
+from headrace.core.state import state, using_stack
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.type_spec import CompositeTensor
-from headrace.graph.graph import Graph, SymbolicTensor
+from headrace.graph.graph import SymbolicTensor, newest_operation
 from headrace.ops import movement
 
 __all__ = [
@@ -219,6 +219,5 @@ def _on_components(op: Op, value: Any, name: str | None) -> Any:
 
 def no_op(name: str | None = None) -> Any:
     """An operation that does nothing. It is None outside a graph."""
-    tracer = current_tracer()
     movement.no_op(name=name)
-    return tracer.operations[-1] if isinstance(tracer, Graph) else None
+    return newest_operation()

@@ -1,0 +1,125 @@
+"""tf.raw_ops: every op as a function that takes its inputs and attributes by name."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import numbers
+import operator
+from collections import namedtuple
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace.api._loading import not_implemented
+from headrace.core.conversion import convert
+from headrace.core.dtypes import as_dtype
+from headrace.core.op import Op
+from headrace.core.registry import OPS
+from headrace.core.shapes import TensorShape
+from headrace.core.state import using_stack
+from headrace.graph.graph import newest_operation
+
+
+def _as_array(value: Any) -> Any:
+    if hasattr(value, "tensor_shape"):
+        from headrace.formats.tensors import decode_tensor
+
+        return decode_tensor(value)
+    with using_stack():
+        return convert(value)._array
+
+
+def _typed(kinds: Any, change: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def checked(value: Any) -> Any:
+        if not isinstance(value, kinds):
+            raise TypeError
+        return change(value)
+
+    return checked
+
+
+_NORMALISERS: dict[str, Callable[[Any], Any]] = {
+    "bool": _typed(bool | np.bool_, bool),
+    "int": operator.index,
+    "float": _typed(numbers.Real, float),
+    "str": _typed(str | bytes, lambda text: text if isinstance(text, str) else text.decode()),
+    "DType": as_dtype,
+    "TensorShape": TensorShape,
+    "Array": _as_array,
+    "FuncGraph": lambda function: getattr(function, "graph", function),
+}
+
+
+def _attribute(op: Op, name: str, value: Any) -> Any:
+    """The value in the form that the attribute's annotation names."""
+    kind = op.signature.declared[name].removesuffix(" | None")
+    element = kind.removeprefix("tuple[").removesuffix(", ...]")
+    try:
+        normalise = _NORMALISERS[element]
+        return normalise(value) if element == kind else tuple(map(normalise, value))
+    except TypeError:
+        raise TypeError(f"{op.name} needs {name} to be {kind}, not {value!r:.80}.") from None
+
+
+def _spelling(name: str) -> str:
+    return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
+
+
+def _function(op: Op) -> Callable[..., Any]:
+    signature, empty = op.signature, inspect.Parameter.empty
+    # An attribute that is the type of an input comes from that input.
+    implied = {arg.type: arg for arg in signature.inputs if arg.type in signature.declared}
+    attributes = [name for name in signature.declared if name not in implied and name[0] != "_"]
+    defaults = {arg.name: empty for arg in signature.inputs}
+    defaults |= {name: signature.defaults.get(name, empty) for name in attributes}
+    defaults = {_spelling(name): default for name, default in defaults.items()} | {"name": None}
+    parameters = inspect.Signature(
+        [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in defaults.items()
+        ]
+    )
+    fields = [_spelling(arg.name) for arg in signature.outputs]
+    outputs: Any = namedtuple(op.name, fields)  # type: ignore[misc]
+
+    def function(*args: Any, **given: Any) -> Any:
+        try:
+            parameters.bind(*args, **given)
+        except TypeError as error:
+            raise TypeError(f"tf.raw_ops.{op.name}{parameters}: {error}") from None
+        inputs = {arg: given[_spelling(arg.name)] for arg in signature.inputs}
+        attrs = {
+            name: _attribute(op, name, value)
+            for name in attributes
+            if (value := given.get(_spelling(name))) is not None
+        }
+        for name, arg in implied.items():
+            parts = [convert(x) for x in ([inputs[arg]] if arg.count is None else inputs[arg])]
+            inputs[arg] = parts[0] if arg.count is None else parts
+            attrs[name] = tuple(x.dtype for x in parts) if arg.count == "" else parts[0].dtype
+        result = op(*inputs.values(), name=given.get("name"), **attrs)
+        if not fields:
+            return newest_operation()
+        return outputs(*result) if len(fields) > 1 else result
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = op.__doc__
+    vars(function)["__signature__"] = parameters
+    return function
+
+
+def __getattr__(name: str) -> Any:
+    try:
+        op = OPS[name] if name[:1].isupper() else None
+    except KeyError:
+        op = None
+    if op is None:
+        raise not_implemented(f"tf.raw_ops.{name}")
+    function = globals()[name] = _function(op)
+    return function
+
+
+def __dir__() -> list[str]:
+    return sorted(OPS.complete())
