@@ -20,6 +20,7 @@ HOOKS.providers += [
     "headrace.composites.indexed_slices",
     "headrace.graph.scopes",
     "headrace.devices.cpu",
+    "headrace.tracing.session",
 ]
 
 _loading.NamespaceImporter(__name__).install()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import NotStaticError, OpError
-from headrace.core.op import Call, Kind, Op, evaluate
+from headrace.core.op import Call, Op, evaluate
 from headrace.core.signature import Attrs
 from headrace.core.spec import MOST_SIZES, UNKNOWN, Array, Spec
 from headrace.core.state import Tracer, using_stack
@@ -39,7 +39,7 @@ def infer(op: Op, inputs: Sequence[Spec], attrs: Attrs) -> list[Spec]:
         result if isinstance(result, Spec) else Spec(dtype, None if result is None else (*result,))
         for result, dtype in zip(results or [None] * len(dtypes), dtypes, strict=True)
     ]
-    if op.stateful or op.kind is Kind.HOST or not all(map(_worth_computing, specs)):
+    if not op.foldable or not all(map(_worth_computing, specs)):
         return specs
     return fold(op, inputs, attrs) or _fold_sizes(op, inputs, attrs, specs) or specs
 

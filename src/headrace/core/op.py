@@ -65,6 +65,8 @@ class Op:
         self.input_gradients: dict[str, Callable[..., Any]] = {}
         self.joint_gradient: Callable[..., Sequence[Any]] | None = None
         self.differentiable = True
+        # Whether inference may run it on constant inputs, to learn its value.
+        self.foldable = not stateful and kind is not Kind.HOST
         if OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"The op {self.name} is defined twice.")
 

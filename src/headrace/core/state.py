@@ -6,7 +6,7 @@ import contextvars
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -37,8 +37,11 @@ def _quiet_context() -> contextvars.Context:
 
 
 class State(threading.local):
+    # What each thread's stack starts with: nothing, unless eager execution has been disabled.
+    base: ClassVar[tuple[Interceptor, ...]] = ()
+
     def __init__(self) -> None:
-        self.stack: tuple[Interceptor, ...] = ()
+        self.stack: tuple[Interceptor, ...] = self.base
         # The prefix of names outside all graphs: empty, or ending in "/".
         self.name_scope = ""
         # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it

@@ -174,6 +174,7 @@ class Variable(Operators, Trackable, metaclass=_ThroughCreators):
             self._attach(handle, name)
             OPS["AssignVariableOp"](handle, value, name="Assign")
         self._initial_value, self.initializer = value, graph.operations[-1]
+        graph.variable_created(self)
 
     def _attach(self, handle: Tensor, name: str) -> None:
         contents = handle.spec.contents
@@ -444,7 +445,7 @@ class UpdatedVariable(Variable):
         handle = self._original._announced_handle()
         graph = self.op.graph
         # A function runs its effects in program order, but a session runs only what is needed.
-        if not graph.building_function and current_tracer() is graph:
+        if graph.is_prunable and current_tracer() is graph:
             handle = OPS["Identity"](handle)
             handle.op.control_inputs = [*handle.op.control_inputs, *self._after]
         return handle

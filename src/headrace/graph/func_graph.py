@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -19,6 +21,7 @@ from headrace.graph.operation import Operation, SymbolicTensor
 
 # The value of a captured tensor is known while tracing if it has at most this many elements.
 _SMALL = 128
+_serial_numbers = itertools.count(1)
 
 
 class InaccessibleTensorError(TypeError, ValueError):
@@ -33,6 +36,7 @@ class FuncGraph(Graph):
     """
 
     building_function = True
+    is_prunable = False
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -50,7 +54,12 @@ class FuncGraph(Graph):
         self._captured: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self._variables: dict[int, Any] = {}
         if self.outer_graph is not None:
-            self.seed = self.outer_graph.seed
+            self.seed, self.collections = self.outer_graph.seed, self.outer_graph.collections
+
+    @cached_property
+    def function_name(self) -> str:
+        """The name of its FunctionDef, which no other graph has."""
+        return f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', self.name)}_{next(_serial_numbers)}"
 
     @property
     def arguments(self) -> list[SymbolicTensor]:

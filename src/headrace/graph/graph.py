@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from headrace.core import dtypes
+from headrace.core import dtypes, nest
+from headrace.core.conversion import is_tensor_like
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.inference import infer
 from headrace.core.op import Call, Op
@@ -17,9 +18,33 @@ from headrace.core.spec import Spec
 from headrace.core.state import Tracer, current_tracer, state, using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.graph.operation import Operation, SymbolicTensor
+from headrace.graph.placement import merged_device
 
 _TOP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
 _INNER_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
+
+
+class GraphKeys:
+    """The names of the collections that TensorFlow 1's functions fill and read."""
+
+    ACTIVATIONS = "activations"
+    ASSET_FILEPATHS = "asset_filepaths"
+    BIASES = "biases"
+    GLOBAL_STEP = "global_step"
+    GLOBAL_VARIABLES = VARIABLES = "variables"
+    INIT_OP = "init_op"
+    LOCAL_VARIABLES = "local_variables"
+    LOSSES = "losses"
+    METRIC_VARIABLES = "metric_variables"
+    MODEL_VARIABLES = "model_variables"
+    MOVING_AVERAGE_VARIABLES = "moving_average_variables"
+    REGULARIZATION_LOSSES = "regularization_losses"
+    SUMMARIES = "summaries"
+    TABLE_INITIALIZERS = "table_initializer"
+    TRAINABLE_VARIABLES = "trainable_variables"
+    TRAIN_OP = "train_op"
+    UPDATE_OPS = "update_ops"
+    WEIGHTS = "weights"
 
 
 class Graph(Tracer):
@@ -28,6 +53,8 @@ class Graph(Tracer):
     building_function = False
     # Whether == on this graph's tensors is an op, as opposed to a test of identity.
     compares_elements = False
+    # Whether parts of it may be run alone, so that only edges, and not their order, bind its ops.
+    is_prunable = True
 
     def __init__(self) -> None:
         self.operations: list[Operation] = []
@@ -38,6 +65,7 @@ class Graph(Tracer):
         self.scope = ""
         self.current_device = ""
         self.current_controls: tuple[Operation, ...] = ()
+        self.collections: dict[Any, list[Any]] = {}
         self._by_name: dict[str, Operation] = {}
         self._name_counts: dict[str, int] = {}
         self._consumers: dict[int, list[Operation]] = {}
@@ -113,6 +141,7 @@ class Graph(Tracer):
         return self.add_source(OPS["Const"], attrs, tensor.spec, "Const")
 
     def _own_controls(self, controls: Iterable[Operation]) -> list[Operation]:
+        """Checks control inputs, and gives those that are this graph's."""
         unique = list(dict.fromkeys(controls))
         for control in unique:
             if control.graph is not self:
@@ -143,9 +172,7 @@ class Graph(Tracer):
         return name
 
     def _check_name(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"A name is a string, not {name!r}.")
-        if not (_INNER_NAME if self.scope else _TOP_NAME).fullmatch(name):
+        if not (_INNER_NAME if self.scope else _TOP_NAME).fullmatch(_as_name(name)):
             raise ValueError(
                 f"{name!r} is not a valid name in a graph: use letters, digits and _ . / > -, "
                 "and begin with a letter, digit or dot."
@@ -166,6 +193,109 @@ class Graph(Tracer):
     def get_name_scope(self) -> str:
         return self.scope.removesuffix("/")
 
+    @contextmanager
+    def control_dependencies(self, control_inputs: Iterable[Any] | None) -> Iterator[None]:
+        """Operations made in the block run only after these. None clears the dependencies."""
+        saved = self.current_controls
+        if control_inputs is None:
+            self.current_controls = ()
+        else:
+            operations = map(_operation_of, nest.flatten(list(control_inputs), True))
+            self.current_controls += tuple(self._own_controls(filter(None, operations)))
+        try:
+            yield
+        finally:
+            self.current_controls = saved
+
+    @contextmanager
+    def device(self, device_name: str | None) -> Iterator[None]:
+        """Records a requested device on new operations. Whatever it is, they run on the CPU."""
+        saved = self.current_device
+        self.current_device = "" if device_name is None else merged_device(saved, device_name)
+        try:
+            yield
+        finally:
+            self.current_device = saved
+
+    def has_operation(self, name: str) -> bool:
+        return name in self._by_name
+
+    def as_graph_element(
+        self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
+    ) -> Any:
+        """The tensor or operation of this graph that is given or named; of a variable, the handle."""
+        element = self._named(obj) if isinstance(obj, str) else obj
+        if not isinstance(element, Operation | SymbolicTensor):
+            element = getattr(element, "handle", None)
+            if not isinstance(element, SymbolicTensor):
+                raise TypeError(f"{obj!r:.80} is not a tensor, operation or variable of a graph.")
+        if not (allow_operation if isinstance(element, Operation) else allow_tensor):
+            raise ValueError(
+                f"{obj!r} is {element!r}, which cannot be used here. An operation's name has no "
+                'colon, and a tensor\'s is "<operation>:<index of the output>".'
+            )
+        if element.graph is not self:
+            raise ValueError(f"{element!r} belongs to another graph.")
+        return element
+
+    def _named(self, name: str) -> Operation | SymbolicTensor:
+        op_name, colon, index = name.partition(":")
+        if colon and not index.isdecimal():
+            raise ValueError(f'{name!r} is not of the form "<operation>:<index of the output>".')
+        if (operation := self._by_name.get(op_name)) is None:
+            raise KeyError(f"The graph has no operation named {op_name!r}.")
+        if colon and int(index) >= len(operation.outputs):
+            raise KeyError(f"There is no {name}: {op_name} has {len(operation.outputs)} outputs.")
+        return operation.outputs[int(index)] if colon else operation
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        return self.as_graph_element(_as_name(name), allow_tensor=False)
+
+    def get_tensor_by_name(self, name: str) -> SymbolicTensor:
+        return self.as_graph_element(_as_name(name), allow_operation=False)
+
+    @property
+    def version(self) -> int:
+        """A number that grows as operations are added."""
+        return len(self.operations)
+
+    def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+        """A GraphDef of the whole graph. `add_shapes` records the outputs' static shapes."""
+        from headrace.graph import exporting
+
+        return exporting.graph_def(self, add_shapes)
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        if self.finalized:
+            raise RuntimeError("The graph is finalized, so its collections cannot change.")
+        self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def variable_created(self, variable: Any) -> None:
+        self.add_to_collection(GraphKeys.GLOBAL_VARIABLES, variable)
+        if variable.trainable:
+            self.add_to_collection(GraphKeys.TRAINABLE_VARIABLES, variable)
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        """The collection itself, to be changed in place."""
+        return self.collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """A copy of a collection; with `scope`, the items whose names begin with that pattern."""
+        items = self.collections.get(name, [])
+        if scope is None:
+            return list(items)
+        return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [name for name in self.collections if isinstance(name, str)]
+
+    def clear_collection(self, name: Any) -> None:
+        self.collections.pop(name, None)
+
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
 
@@ -183,6 +313,21 @@ class Graph(Tracer):
 
     def __str__(self) -> str:
         return "a tf.Graph"
+
+
+def _as_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"A name is a string, not {name!r:.80}.")
+    return name
+
+
+def _operation_of(control: Any) -> Operation | None:
+    """What a control dependency waits for; None for a value that exists already."""
+    if isinstance(control, Operation):
+        return control
+    if control is not None and not is_tensor_like(control):
+        raise TypeError(f"A control input is a tensor or an operation, not {control!r:.80}.")
+    return getattr(control, "op", None)
 
 
 def _normalised(attrs: Attrs) -> tuple[Attrs, Sequence[Any]]:

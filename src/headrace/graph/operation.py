@@ -115,12 +115,35 @@ class Operation:
     def type(self) -> str:
         return self.definition.name
 
+    @property
+    def node_def(self) -> Any:
+        from headrace.graph import exporting
+
+        return exporting.node_def(self)
+
+    @property
+    def op_def(self) -> Any:
+        from headrace.graph import exporting
+
+        return exporting.op_def(self.definition.signature, self.definition.stateful)
+
+    def get_attr(self, name: str) -> Any:
+        """An attribute as a GraphDef holds it: text is bytes, and shapes and tensors are protos."""
+        from headrace.graph.attr_values import plain_value
+
+        if name not in (attr := self.node_def.attr):
+            raise ValueError(f"{self!r} has no attribute {name!r}, only {', '.join(sorted(attr))}.")
+        return plain_value(attr[name])
+
     def values(self) -> tuple[SymbolicTensor, ...]:
         return tuple(self.outputs)
 
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         """Runs the operation in the given session or the default one."""
         HOOKS["run_in_session"](self, feed_dict, session)
+
+    def __str__(self) -> str:
+        return str(self.node_def)
 
     def __repr__(self) -> str:
         return f"<tf.Operation '{self.name}' type={self.type}>"

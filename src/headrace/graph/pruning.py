@@ -1,0 +1,80 @@
+"""Cuts the part between some tensors and some others out of a graph, as a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from headrace.core import dtypes
+from headrace.core.cell import Cell
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import Call
+from headrace.core.source import locate
+from headrace.core.spec import Spec
+from headrace.core.tensor import EagerTensor, Tensor, boxed
+from headrace.graph.func_graph import FuncGraph
+from headrace.graph.graph import Graph
+from headrace.graph.operation import Operation, SymbolicTensor
+
+
+class Pruner:
+    """Holds the values of the graph's variables, which all the functions that it makes share."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._handles: dict[tuple[str, str], EagerTensor] = {}
+
+    def copy_into(
+        self,
+        function: FuncGraph,
+        feeds: Sequence[SymbolicTensor],
+        fetches: Sequence[SymbolicTensor],
+        targets: Iterable[Operation] = (),
+    ) -> list[Tensor]:
+        """Adds an argument for each feed, and what the fetches and targets need; gives the fetches.
+
+        Effects keep the order in which they were added, which respects every control input.
+        """
+        values: dict[int, Tensor] = {}
+        if isinstance(self.graph, FuncGraph):
+            values = {id(inner): outer for outer, inner in self.graph.captures}
+        for feed in feeds:
+            values[id(feed)] = function.add_argument(replace(feed.spec, value=None), feed.op.name)
+        for operation in self._needed(values, fetches, targets):
+            for original, copy in zip(
+                operation.outputs, self._copied(function, operation, values), strict=True
+            ):
+                values.setdefault(id(original), copy)
+        return [values[id(fetch)] for fetch in fetches]
+
+    def _needed(
+        self, given: dict[int, Any], fetches: Iterable[SymbolicTensor], targets: Iterable[Operation]
+    ) -> list[Operation]:
+        pending = [*targets, *(fetch.op for fetch in fetches if id(fetch) not in given)]
+        needed = set()
+        while pending:
+            operation = pending.pop()
+            fed = operation.type == "Placeholder" and id(operation.outputs[0]) in given
+            if operation not in needed and not fed:
+                needed.add(operation)
+                pending += (tensor.op for tensor in operation.inputs if id(tensor) not in given)
+                pending += operation.control_inputs
+        return [operation for operation in self.graph.operations if operation in needed]
+
+    def _copied(
+        self, function: FuncGraph, operation: Operation, values: dict[int, Tensor]
+    ) -> Sequence[Tensor]:
+        attrs = operation.attrs
+        if operation.type == "Placeholder":
+            message = f"The placeholder {operation.outputs[0]!r} is needed, so it must be fed."
+            raise locate(InvalidArgumentError(None, operation, message), operation.place)
+        if operation.type == "VarHandleOp":
+            key = attrs["container"], attrs["shared_name"] or operation.name
+            cell = Cell(Spec.of(attrs["dtype"], attrs["shape"]), key[1])
+            return [self._handles.setdefault(key, EagerTensor(boxed(cell), dtypes.resource))]
+        inputs = [values[id(tensor)] for tensor in operation.inputs]
+        # Shapes are inferred afresh, since they may rest on the value of a constant that is fed.
+        copy = function.add(Call(operation.definition, inputs, attrs, operation.name))
+        copy.place = operation.place
+        return copy.outputs
