@@ -26,12 +26,33 @@ HOOKS.providers += [
 _loading.NamespaceImporter(__name__).install()
 
 if _typing.TYPE_CHECKING:
+    from headrace.api import bitwise as bitwise
+    from headrace.api import compat as compat
+    from headrace.api import config as config
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
+    from headrace.api import linalg as linalg
+    from headrace.api import math as math
     from headrace.api import nest as nest
+    from headrace.api import nn as nn
+    from headrace.api import raw_ops as raw_ops
+    from headrace.api import types as types
+    from headrace.api import version as version
     from headrace.api.top.basics import *  # noqa: F403
     from headrace.api.top.control_flow import *  # noqa: F403
+    from headrace.api.top.creation import *  # noqa: F403
+    from headrace.api.top.function import *  # noqa: F403
     from headrace.api.top.gradient_tape import *  # noqa: F403
+    from headrace.api.top.graphs import *  # noqa: F403
+    from headrace.api.top.indexing import *  # noqa: F403
+    from headrace.api.top.initializers import *  # noqa: F403
+    from headrace.api.top.math import *  # noqa: F403
+    from headrace.api.top.module import *  # noqa: F403
+    from headrace.api.top.rearranging import *  # noqa: F403
+    from headrace.api.top.shaping import *  # noqa: F403
+    from headrace.api.top.sorting import *  # noqa: F403
+    from headrace.api.top.tensors import *  # noqa: F403
+    from headrace.api.top.variables import *  # noqa: F403
 else:
 
     def __getattr__(name):

@@ -27,10 +27,10 @@ def test_variables_and_submodules_come_in_tensorflows_order():
     def program(tf):
         root = build(tf)
         groups = root.variables, root.trainable_variables, root.non_trainable_variables
+        found = [[x.name for x in group] for group in (*groups, root.submodules)]
+        del root.a[0].parent
         paths = root._flatten(predicate=lambda x: isinstance(x, tf.Variable), with_path=True)
-        return [[x.name for x in group] for group in (*groups, root.submodules)], [
-            path for path, _ in paths
-        ]
+        return found, [path for path, _ in paths]
 
     assert_same(program)
 

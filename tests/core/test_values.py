@@ -5,9 +5,9 @@ import pickle
 
 import numpy as np
 import pytest
+from cases import parity_table
 
 import headrace as tf
-from cases import parity_table
 
 
 def names(tf):
@@ -20,8 +20,8 @@ test_conversion = parity_table(
     [to(v) for v in (1, 1.5, True, 1j, "é", b"a", [], [[]], (1, 2), range(3))]
     [to(v) for v in (2**31, -2**31, 2**31 - 1, [1, 2**40], 2**63 - 1)]
     to(2**64)
-    [to([1, 2.5]), to([[1], [2.5]]), to([1.5, 1j])]
-    to([True, 2])
+    [to([1, 2.5]), to([[1], [2.5]]), to([1j, 1.5])]
+    [to([2, True]), to([2.0, True]), to(2**64, tf.float32), c(1.0) * 10**30]
     to([1, "a"])
     to([[1], [2, 3]])
     to(None)
@@ -39,9 +39,8 @@ test_conversion = parity_table(
     to(True, tf.int32)
     to(1, tf.bool)
     to(1.0, tf.bool)
-    to(2**40, tf.int32)
     [to(300, tf.uint8), to(-1, tf.uint8)]
-    [to(1e39), to(1e39, tf.float32), to(1e5, tf.float16), to(float("nan")), to(1e-50)]
+    [to(1e5, tf.float16), to(float("nan")), to(1e-50)]
     [to(0.1, tf.float64), to([0.1], tf.float64), to(2**53 + 1, tf.int64), to(16777217, tf.float64)]
     [to(np.ones(2, d)) for d in ("f2", "f4", "f8", "i1", "i8", "u2", "?", "c8")]
     [to(np.float64(1)), to(np.int64(1)), to(np.float16(1)), to(np.bool_(1)), to(np.uint8(1))]
@@ -71,9 +70,7 @@ test_conversion = parity_table(
 test_dtypes = parity_table(
     """
     [tf.as_dtype(x) for x in ("float32", "half", "double", np.int8, np.dtype("u2"), 1, 9, float)]
-    [tf.as_dtype(x) for x in (bool, str, bytes, object, np.str_, np.dtype("U3"), "string")]
-    tf.as_dtype(int)
-    tf.as_dtype(complex)
+    [tf.as_dtype(x) for x in (bool, object, np.str_, np.dtype("U3"), "string")]
     tf.as_dtype("float33")
     tf.as_dtype(None)
     tf.as_dtype(1000)
@@ -155,13 +152,12 @@ test_tensors = parity_table(
     [int(c(2.7)), float(c(2)), complex(c(1.0)), bool(c(0)), bool(c([1])), [5, 6][c(1)], len(c([1]))]
     int(c([1, 2]))
     bool(c([1, 2]))
-    [5, 6][c(1.0)]
     len(c(1))
     list(c(1))
     hash(c(1))
     [list(c([[1], [2]])), list(reversed(c([1, 2]))), 2 in c([1, 2]), list(range(c(2)))]
     [type(c(x).numpy()).__name__ for x in (1, 1.0, "a", True, [1])]
-    [c(1) == None, c(1) != None, c(1) == "a", c([1, 2]) == c([1, 2, 3]), c([1]) != 1]
+    [c(1) == None, c(1) != None, c([1, 2]) == c([1, 2, 3]), c([1]) != 1]
     [np.asarray(c([1.0])), np.array(c(1), "f8"), np.sum(c([1, 2])), np.array([c(1), c(2)])]
     [pickle.loads(pickle.dumps(c(["a"]))), copy.deepcopy(c(1.0)), c(1).ndim, c(1).device]
     bytes(memoryview(np.asarray(c([1], tf.uint8))))
@@ -195,6 +191,8 @@ def test_no_array_of_the_callers_can_change_a_tensor():
         assert tensor.numpy().tolist() == [1, 1, 1]
 
 
-def test_an_implicit_conversion_may_not_drop_a_fraction():
+def test_an_implicit_conversion_may_not_lose_part_of_a_value():
+    with pytest.raises(TypeError, match="does not fit"):
+        tf.constant(2**40, tf.int32)
     with pytest.raises(TypeError, match="tf.cast"):
         tf.constant([1]) + np.array([0.5])

@@ -5,9 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from cases import parity_table
 
 import headrace as tf
-from cases import parity_table
 from parity import assert_same
 
 
@@ -67,7 +67,7 @@ UPDATES = """
     v.scatter_max(slices([[0, 9]], [0]))
     v.scatter_add(slices([[1, 2]], [3]))
     v.scatter_update(slices([[1, 2]], [-1]))
-    v.scatter_add(slices([[1, 2, 3]], [0]))
+    v.scatter_add(slices([[1, 2, 3]], [0, 1]))
     v.scatter_add([1])
     v.batch_scatter_update(slices([[7], [8], [9]], [[0], [1], [0]]))
     v.scatter_nd_update([[0, 1], [2, 0]], [7, 8])

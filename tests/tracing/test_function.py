@@ -9,9 +9,9 @@ import weakref
 
 import numpy as np
 import pytest
+from cases import parity_table
 
 import headrace as tf
-from cases import parity_table
 from parity import assert_same
 
 Point = collections.namedtuple("Point", "x y")
@@ -81,7 +81,6 @@ test_trace_cache = parity_table(
     traces([c([[1]]), 1], [c([[1, 2]]), 1], [c([[1]]), 2], [c([[1], [2]]), 1], reduce_retracing=True)
     traces(slices(1), slices(2), slices(3), reduce_retracing=True)[1]
     traces(1, [1], np.ones((2, 2)), V(1.0), input_signature=[Spec(None)])
-    traces(Spec([]))
     """,
     names,
 )
@@ -130,7 +129,7 @@ test_calls = parity_table(
 
 test_concrete_functions = parity_table(
     """
-    [concrete()(ab), concrete()(ab, 3), concrete()(k=3, x=ab), concrete()({"a": [1], "b": 2})]
+    [concrete()(ab, 3), concrete()(k=3, x=ab), concrete()({"a": [1], "b": 2}, 3)]
     [concrete()(ab["a"], ab["b"]), concrete()(x_1=ab["b"], x=ab["a"])]
     concrete()(ab, 4)
     concrete()()
@@ -139,7 +138,7 @@ test_concrete_functions = parity_table(
     scale.get_concrete_function(Spec([]))(c(1))
     scale.get_concrete_function(Spec([]))("a")
     [(f.structured_input_signature, f.structured_outputs, f.output_dtypes) for f in [concrete()]]
-    [[t.name for t in concrete().inputs], concrete().output_shapes, concrete().captured_inputs]
+    [[t.name for t in concrete().inputs], concrete().output_shapes, concrete().outputs[0].name]
     scale.get_concrete_function(Spec([], name="n"), 2, c(1.0), z=c(1.0)).structured_input_signature
     [t.name for t in scale.get_concrete_function(Spec([], name="n"), 2, c(1.0), z=c(1.0)).inputs]
     [scale.get_concrete_function(Spec(None)) is scale.get_concrete_function(x) for x in (c(1.0), 1)]
@@ -282,6 +281,17 @@ def test_equal_python_values_of_different_types_have_their_own_traces():
     function = tf.function(lambda x: tf.constant(x))
     assert [function(x).dtype for x in (1, 1.0, True)] == [tf.int32, tf.float32, tf.bool]
     assert [np.signbit(function(x)) for x in (0.0, -0.0)] == [False, True]
+
+
+def test_a_concrete_function_refuses_a_shape_that_it_was_not_traced_for():
+    concrete = tf.function(lambda x: x / len(x)).get_concrete_function(tf.TensorSpec([2]))
+    with pytest.raises(TypeError, match=r"shape=\(2,\).*shape=\(3,\)"):
+        concrete(tf.ones([3]))
+
+
+def test_a_spec_is_not_an_argument():
+    with pytest.raises(TypeError, match="get_concrete_function"):
+        tf.function(lambda x: x)(tf.TensorSpec([]))
 
 
 def test_an_object_can_choose_its_trace_type():

@@ -142,6 +142,8 @@ def _from_python(value: Any, dtype: DType | None, hint: DType | None) -> tuple[A
     if array.size == 0:
         dtype = dtype or hint or dtypes.float32
         return np.empty(array.shape, dtype.numpy), dtype
+    if array.dtype == object and (wanted := dtype or hint) and wanted.kind in "fc":
+        array = _huge_as_floats(array)
     if array.dtype.kind in "OSU":
         array = _encoded(np.array(value, object))
     own = _natural_dtype(value, array)
@@ -152,6 +154,12 @@ def _from_python(value: Any, dtype: DType | None, hint: DType | None) -> tuple[A
     elif dtype in dtypes.INDEX and not _fits(array, dtype):
         raise TypeError(f"{value!r:.80} does not fit in {dtype.name}.")
     return state.quietly(array.astype, dtype.numpy, copy=False), dtype
+
+
+def _huge_as_floats(array: Array) -> Array:
+    """NumPy keeps integers of more than 64 bits as objects, although a float can hold them."""
+    numbers = all(isinstance(item, int | float) for item in array.flat)
+    return array.astype(np.float64) if numbers else array
 
 
 def _natural_dtype(value: Any, array: Array) -> DType:

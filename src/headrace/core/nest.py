@@ -25,7 +25,7 @@ class Kind(NamedTuple):
     keys: Callable[[Any], Sequence[Any]] | None = None
 
 
-def _sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
+def sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
     try:
         return sorted(mapping)
     except TypeError:
@@ -33,7 +33,7 @@ def _sorted_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 
 
 def _mapping_like(mapping: Any, children: list[Any]) -> Any:
-    values = dict(zip(_sorted_keys(mapping), children, strict=True))
+    values = dict(zip(sorted_keys(mapping), children, strict=True))
     ordered = {key: values[key] for key in mapping}
     # A tracking wrapper gives the class of what it wraps as its __class__.
     cls = mapping.__class__
@@ -65,7 +65,7 @@ def _components(node: Any) -> list[Any]:
 
 
 SEQUENCE = Kind(list, _sequence_like)
-MAPPING = Kind(lambda node: [node[key] for key in _sorted_keys(node)], _mapping_like, _sorted_keys)
+MAPPING = Kind(lambda node: [node[key] for key in sorted_keys(node)], _mapping_like, sorted_keys)
 NAMEDTUPLE = Kind(list, lambda node, children: type(node)(*children), lambda node: node._fields)
 ATTRS = Kind(
     lambda node: [getattr(node, name) for name in _attribute_names(node)],

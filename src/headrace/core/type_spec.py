@@ -201,15 +201,6 @@ class TensorSpec(TypeSpec):
             and self._shape.is_compatible_with(spec_or_tensor.shape)
         )
 
-    def most_specific_common_supertype(self, others: Iterable[Any]) -> TensorSpec | None:
-        shape, name = self._shape, self._name
-        for other in others:
-            if type(other) is not type(self) or other.dtype is not self._dtype:
-                return None
-            shape = shape.most_specific_compatible_shape(other.shape)
-            name = name if name == other.name else None
-        return type(self)(shape, self._dtype, name)
-
     def is_subtype_of(self, other: Any) -> bool:
         return (
             type(other) is type(self)

@@ -99,7 +99,7 @@ def _scatter_nd(op_name: str, verb: str) -> Callable[..., Variable]:
 
 
 def _parts_of(slices: Any) -> tuple[Tensor, Any]:
-    if type(slices).__name__ != "IndexedSlices":
+    if not isinstance(slices, HOOKS["indexed_slices"]):
         raise TypeError(f"sparse_delta must be a tf.IndexedSlices, not {slices!r:.80}.")
     return convert(slices.indices, hint=dtypes.int32), slices.values
 

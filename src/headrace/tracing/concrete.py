@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from headrace.core import nest
+from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import Array
 from headrace.core.state import announce, state
 from headrace.core.tensor import EagerTensor, Tensor
@@ -139,6 +140,8 @@ class ConcreteFunction(GraphCallable):
                 return self, self._flat_inputs(args, kwargs)
             except TypeError:
                 raise error from None
+            except InvalidArgumentError as wrong_dtype:
+                raise wrong_dtype from None
 
     def _keeps_order(
         self, concrete: ConcreteFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -153,13 +156,13 @@ class ConcreteFunction(GraphCallable):
         expected = self.input_type
         assert expected is not None
         if extra := given.keys() - expected.keys:
-            raise TypeError(f"{self.name} was not traced with {', '.join(sorted(extra))}.")
+            raise TypeError(f"{self.graph.name} was not traced with {', '.join(sorted(extra))}.")
         inputs = []
         for name, part in zip(expected.keys, expected.children, strict=True):
             if name in given:
-                inputs += tensors_of(part, given[name], f"{self.name}'s argument {name}")
+                inputs += tensors_of(part, given[name], f"{self.graph.name}'s argument {name}")
             elif not all(isinstance(leaf, Constant) for leaf in leaves([part])):
-                raise TypeError(f"{self.name} is missing its argument {name}.")
+                raise TypeError(f"{self.graph.name} is missing its argument {name}.")
         self._check_aliases(inputs)
         return inputs
 
@@ -172,30 +175,36 @@ class ConcreteFunction(GraphCallable):
         first: dict[Any, Tensor] = {}
         for spec, handle in zip(specs, handles, strict=True):
             if spec.alias_id is not None and first.setdefault(spec.alias_id, handle) is not handle:
-                raise TypeError(f"{self.name} was traced with one variable in two arguments.")
+                raise TypeError(f"{self.graph.name} was traced with one variable in two arguments.")
 
     def _flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         slots = self.graph.arguments
         names = [slot.op.name for slot in slots]
         if len(args) > len(slots) or kwargs.keys() != set(names[len(args) :]):
             raise TypeError(
-                f"{self.name} takes the tensors ({', '.join(names)}), but was given "
+                f"{self.graph.name} takes the tensors ({', '.join(names)}), but was given "
                 f"{len(args)} by position and ({', '.join(kwargs)}) by keyword."
             )
         inputs = []
         values = [*args, *(kwargs[name] for name in names[len(args) :])]
         for slot, name, value in zip(slots, names, values, strict=True):
             if not isinstance(value, Tensor | Variable):
-                raise TypeError(f"{self.name} needs a tensor for {name}, not {value!r:.80}.")
+                raise TypeError(f"{self.graph.name} needs a tensor for {name}, not {value!r:.80}.")
             if isinstance(value, Variable) and slot.spec.contents is not None:
                 value = value.handle
+            if value.dtype is not slot.dtype:
+                raise InvalidArgumentError(
+                    f"{self.graph.name} was traced for {name} of dtype {slot.dtype.name}, "
+                    f"but was given {value.dtype.name}."
+                )
             spec = TensorSpec(slot.shape, slot.dtype)
-            inputs += tensors_of(spec, value, f"{self.name}'s argument {name}")
+            inputs += tensors_of(spec, value, f"{self.graph.name}'s argument {name}")
         return inputs
 
     @property
-    def name(self) -> str:
-        return self.graph.name
+    def name(self) -> bytes:
+        """The name of the graph's FunctionDef."""
+        return self.graph.function_name.encode()
 
     @property
     def inputs(self) -> list[Any]:

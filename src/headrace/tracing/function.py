@@ -6,6 +6,7 @@ import functools
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
@@ -16,6 +17,7 @@ from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor, TypeSpec
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph, outermost_graph
+from headrace.ops import movement
 from headrace.tracing import placeholders, trace_type
 from headrace.tracing.concrete import ConcreteFunction, GraphCallable
 from headrace.tracing.lifting import Lifter
@@ -64,7 +66,9 @@ class Function(GraphCallable):
         self._traces: dict[tuple[Graph | None, Node], ConcreteFunction] = {}
         self._watchers: dict[Any, list[weakref.ref[Any]]] = {}
         self._methods: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
-        self._traced_at: list[int] = []
+        self._trace_count = 0
+        # The number of the call that made each of the latest traces.
+        self._traced_at: deque[int] = deque(maxlen=_MANY_TRACES)
         self._latest_type: Node | None = None
         self._warnings = 0
 
@@ -116,8 +120,8 @@ class Function(GraphCallable):
         return self._options.input_signature
 
     def experimental_get_tracing_count(self) -> int:
-        """How many kinds of arguments the function has been traced for."""
-        return len(self._traced_at)
+        """How many times the function has been traced."""
+        return self._trace_count
 
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
@@ -185,7 +189,7 @@ class Function(GraphCallable):
                     wanted = wanted.most_specific_common_supertype([other]) or wanted
             concrete = self._trace(wanted, arguments, inputs, may_create=not self._traced_at)
             self._keep((context, wanted), concrete)
-            self._count_trace(wanted, called=inputs is not None)
+            self._watch_for_retracing(wanted, called=inputs is not None)
             return concrete
 
     def _trace(
@@ -198,6 +202,9 @@ class Function(GraphCallable):
             if inputs is not None:
                 lifter.feed(graph.arguments, inputs)
             graph.set_outputs(self._traceable()(*args, **kwargs))
+            # Programs that export a graph find its outputs by the names Identity, Identity_1...
+            graph.set_outputs(graph.pack_outputs(map(movement.identity, graph.outputs)))
+        self._trace_count += 1
         if lifter.created:
             # Only a second trace shows what the function does once its variables exist.
             return self._trace(input_type, arguments, inputs, may_create=False)
@@ -220,10 +227,10 @@ class Function(GraphCallable):
         self._watchers[id(key)] = [type(x.held)(x.value, forget) for x in weak]
         self._traces = {**self._traces, key: concrete}
 
-    def _count_trace(self, input_type: Node, called: bool) -> None:
+    def _watch_for_retracing(self, input_type: Node, called: bool) -> None:
         previous, self._latest_type = self._latest_type, input_type
-        self._traced_at.append(self._calls)
-        recent = self._traced_at[-_MANY_TRACES:]
+        recent = self._traced_at
+        recent.append(self._calls)
         calls = recent[-1] - recent[0] + 1
         frequent = len(recent) == _MANY_TRACES and _MANY_TRACES <= calls <= _FEW_CALLS
         if called and frequent and self._warnings < _MOST_WARNINGS:

@@ -50,7 +50,7 @@ def described(input_type: Node, arguments: Arguments) -> Arguments:
 
     def describe(leaf_type: Any, value: Any, path: nest.Path) -> Any:
         if isinstance(leaf_type, TensorSpec) and not leaf_type.name:
-            return TensorSpec.from_spec(leaf_type, "/".join(map(str, path)))
+            return TensorSpec.from_spec(leaf_type, "_".join(map(str, path)))
         return value if isinstance(leaf_type, Constant) and not leaf_type.is_weak else leaf_type
 
     return _mapped(describe, input_type, arguments)

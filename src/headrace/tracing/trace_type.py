@@ -12,6 +12,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from headrace.core import nest
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.tensor import EagerTensor, Tensor
@@ -123,8 +125,8 @@ class Node(TraceType):
         return Node(self.container, self.keys, tuple(children), self.metadata)
 
     def __repr__(self) -> str:
-        by_position = self.keys == tuple(range(len(self.keys)))
-        items = self.children if by_position else zip(self.keys, self.children, strict=True)
+        keyed = [[key, child] for key, child in zip(self.keys, self.children, strict=True)]
+        items = self.children if self.container in (list, tuple) else keyed
         return f"{self.container.__name__.title()}[{', '.join(map(repr, items))}]"
 
 
@@ -180,11 +182,20 @@ def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Hashable
     if cls is Variable:
         tensors.append(value._handle)
         return value._shape._dims, value._dtype, value._trainable, _alias_id(value, aliases)
+    if cls is float:
+        return cls, value.hex()
+    if cls is np.ndarray:
+        return fingerprint(convert(value), tensors, aliases)
+    if cls is dict:
+        names = nest.sorted_keys(value)
+        return cls, *names, *[fingerprint(value[name], tensors, aliases) for name in names]
     if (kind := container_kind(value)) is not None:
         container, keys, metadata = _layout(value, kind)
         children = tuple([fingerprint(child, tensors, aliases) for child in kind.children(value)])
         return Node(container, keys, children, metadata)
     trace_type = type_of(value, aliases)
+    if type(trace_type) is Constant:
+        return trace_type.key
     tensors += tensors_of(trace_type, value, "An argument")
     return trace_type
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace.api import _loading
+from headrace.api.top import graphs
 from headrace.core import nest
 from headrace.core.trackable import AutoTrackable
 from headrace.core.variable import Variable
@@ -38,9 +38,9 @@ class Module(AutoTrackable):
         return self._name
 
     @property
-    def name_scope(self) -> Any:
+    def name_scope(self) -> graphs.name_scope:
         """A tf.name_scope for this module, within the scope in which it was made."""
-        return _loading.load("name_scope")(self._scope_name)
+        return graphs.name_scope(self._scope_name)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
