@@ -63,7 +63,7 @@ def test_tracked_containers_behave_as_the_originals():
         module.counts["x"] += 1
         return [
             (items, list(module.items), module.items == items, items == module.items),
-            ([0] + module.items, module.items + [0], module.items[1:], 3 in module.items),
+            (items + module.items, module.items + items, module.items[1:], 3 in module.items),
             (isinstance(module.items, list), isinstance(module.table, dict), {**module.table}),
             (sorted(table), dict(module.counts), json.dumps(module.items), repr(module.items)),
             tf.nest.map_structure(str, [module.items, module.table]),

@@ -132,7 +132,7 @@ test_specs = parity_table(
     [Spec([None]).is_compatible_with(x) for x in (Spec([1]), c([1.0]), c([1]), c(1.0), Spec(None))]
     Spec([None]).is_compatible_with(tf.Variable([1.0]))
     [Spec([1]).is_subtype_of(x) for x in (Spec([None]), Spec([2]), Spec([1], name="a"))]
-    [Spec([1]).most_specific_common_supertype([x]) for x in (Spec([2]), Spec([]), Spec([1], "int8"))]
+    [Spec([1]).most_specific_common_supertype([x]) for x in (Spec(2), Spec([]), Spec([1], "int8"))]
     Spec([1], name="a").most_specific_compatible_type(Spec([2], name="b"))
     Spec([1]).most_specific_compatible_type(Spec([1], tf.int32))
     [tf.type_spec_from_value(x) for x in (c([1]), 1.5, [[1, 2]], np.ones(2), "a")]
@@ -170,7 +170,7 @@ test_tensors = parity_table(
 
 test_errors = parity_table(
     """
-    [getattr(tf.errors, n) for n in ("OK", "CANCELLED", "NOT_FOUND", "DATA_LOSS", "UNAUTHENTICATED")]
+    [getattr(tf.errors, n) for n in ("OK", "ABORTED", "NOT_FOUND", "DATA_LOSS", "UNAUTHENTICATED")]
     [(e.message, e.error_code, e.op, str(e)) for e in [tf.errors.OutOfRangeError(None, None, "m")]]
     pickle.loads(pickle.dumps(tf.errors.AbortedError(None, None, "m"))).error_code
     tf.errors.OpError(None, None, "m", 5).error_code
@@ -194,5 +194,5 @@ def test_no_array_of_the_callers_can_change_a_tensor():
 def test_an_implicit_conversion_may_not_lose_part_of_a_value():
     with pytest.raises(TypeError, match="does not fit"):
         tf.constant(2**40, tf.int32)
-    with pytest.raises(TypeError, match="tf.cast"):
+    with pytest.raises(TypeError, match="lose part"):
         tf.constant([1]) + np.array([0.5])

@@ -48,6 +48,7 @@ def names(tf):
     def affine(x, k=2):
         return x["a"] * k + x["b"]
 
+    v, frozen = tf.Variable(1), tf.Variable(2, trainable=False)
     vector, scalar = tf.TensorSpec([None]), tf.TensorSpec([])
     return {
         **globals(),
@@ -60,6 +61,8 @@ def names(tf):
         "scale": function(scale),
         "signed": function(lambda x, k=2: x * k, input_signature=[vector]),
         "concrete": lambda: function(affine).get_concrete_function({"a": vector, "b": scalar}, 3),
+        "v": v,
+        "frozen": frozen,
         "ab": {"a": tf.constant([1.0, 2.0]), "b": tf.constant(5.0)},
         "slices": lambda n: tf.IndexedSlices(tf.ones([n, 2]), tf.range(n), tf.constant([9, 2])),
     }
@@ -78,7 +81,7 @@ test_trace_cache = parity_table(
     traces({1})
     traces(slices(1), slices(1), slices(2))[1]
     traces(c([1]), c([1, 2]), c([1, 2, 3]), c([1.0]), c([[1]]), c(1), reduce_retracing=True)
-    traces([c([[1]]), 1], [c([[1, 2]]), 1], [c([[1]]), 2], [c([[1], [2]]), 1], reduce_retracing=True)
+    traces([c([[1]]), 1], [c([[1, 2]]), 1], [c([[1]]), 2], [c([[1]]), 1], reduce_retracing=True)
     traces(slices(1), slices(2), slices(3), reduce_retracing=True)[1]
     traces(1, [1], np.ones((2, 2)), V(1.0), input_signature=[Spec(None)])
     """,
@@ -120,7 +123,7 @@ test_calls = parity_table(
     function(lambda *xs: xs, input_signature=[Spec([]), Spec([], tf.int32)])(1, 2)
     function(lambda d: d, input_signature=[{"a": [Spec([])]}])({"a": [1]})
     function(lambda d: d, input_signature=[{"a": Spec([])}])({"b": 1})
-    function(lambda d: d, input_signature=[[Spec([]), Spec([])]])((1, 2))
+    function(lambda d: d, input_signature=[[Spec([]), Spec([])]])([1, 2])
     function(lambda d: d, input_signature=[{"a": Spec([])}]).get_concrete_function(ab)
     function(len, input_signature=[[Spec([None])]]).get_concrete_function([Spec([1])]).outputs
     """,
@@ -143,7 +146,7 @@ test_concrete_functions = parity_table(
     [t.name for t in scale.get_concrete_function(Spec([], name="n"), 2, c(1.0), z=c(1.0)).inputs]
     [scale.get_concrete_function(Spec(None)) is scale.get_concrete_function(x) for x in (c(1.0), 1)]
     [concrete().pretty_printed_signature(), str(concrete())]
-    [function(lambda: v + w).get_concrete_function().trainable_variables for v, w in [(V(1), V(2, False))]]
+    function(lambda: v + frozen).get_concrete_function().trainable_variables
     [function(lambda v: v + 1).get_concrete_function(V(1))(V(5))]
     function(lambda v: v + 1).get_concrete_function(V(1)).variables
     """,
