@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.raw_ops import keyword_for
 from headrace.core import dtypes
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.op import Op
@@ -152,6 +153,7 @@ class Sample:
         keywords = {arg.name: value for arg, value in zip(signature.inputs, grouped, strict=True)}
         for name in signature.declared.keys() & self.arguments.keys():
             keywords[name] = _for_tensorflow(tf, self.attrs[name])
+        keywords = {keyword_for(self.op, name): value for name, value in keywords.items()}
         return signature.flatten_outputs(getattr(tf.raw_ops, self.op_name)(**keywords))
 
     @property

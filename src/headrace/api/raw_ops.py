@@ -21,6 +21,16 @@ from headrace.core.shapes import TensorShape
 from headrace.core.state import using_stack
 from headrace.graph.graph import newest_operation
 
+_RENAMED = {
+    ("ExpandDims", "dim"): "axis",
+    ("Select", "t"): "x",
+    ("Select", "e"): "y",
+    ("Split", "split_dim"): "axis",
+    ("SplitV", "split_dim"): "axis",
+    ("Squeeze", "squeeze_dims"): "axis",
+    ("Where", "input"): "condition",
+}
+
 
 def _as_array(value: Any) -> Any:
     if hasattr(value, "tensor_shape"):
@@ -63,7 +73,9 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
         raise TypeError(f"{op.name} needs {name} to be {kind}, not {value!r:.80}.") from None
 
 
-def _spelling(name: str) -> str:
+def keyword_for(op: Op, name: str) -> str:
+    """What Python calls one of the op's inputs or attributes."""
+    name = "axis" if name == "reduction_indices" else _RENAMED.get((op.name, name), name)
     return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
 
 
@@ -74,26 +86,28 @@ def _function(op: Op) -> Callable[..., Any]:
     attributes = [name for name in signature.declared if name not in implied and name[0] != "_"]
     defaults = {arg.name: empty for arg in signature.inputs}
     defaults |= {name: signature.defaults.get(name, empty) for name in attributes}
-    defaults = {_spelling(name): default for name, default in defaults.items()} | {"name": None}
+    defaults = {keyword_for(op, name): default for name, default in defaults.items()} | {
+        "name": None
+    }
     parameters = inspect.Signature(
         [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in defaults.items()
         ]
     )
-    fields = [_spelling(arg.name) for arg in signature.outputs]
-    outputs: Any = namedtuple(op.name, fields)  # type: ignore[misc]
+    fields = [arg.name for arg in signature.outputs]
+    outputs: Any = namedtuple(op.name, fields, rename=True)  # type: ignore[misc]
 
     def function(*args: Any, **given: Any) -> Any:
         try:
             parameters.bind(*args, **given)
         except TypeError as error:
             raise TypeError(f"tf.raw_ops.{op.name}{parameters}: {error}") from None
-        inputs = {arg: given[_spelling(arg.name)] for arg in signature.inputs}
+        inputs = {arg: given[keyword_for(op, arg.name)] for arg in signature.inputs}
         attrs = {
             name: _attribute(op, name, value)
             for name in attributes
-            if (value := given.get(_spelling(name))) is not None
+            if (value := given.get(keyword_for(op, name))) is not None
         }
         for name, arg in implied.items():
             parts = [convert(x) for x in ([inputs[arg]] if arg.count is None else inputs[arg])]

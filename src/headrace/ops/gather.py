@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from headrace.ops.coordinates import (
     ignores_bad_indices,
     valid_coordinates,
 )
-from headrace.ops.sizes import in_dtype, shape_of, static_rank, unbroadcast
+from headrace.ops.sizes import in_dtype, shape_of, static_rank
 
 _INDICES = INDEX | {dtypes.int16}
 
@@ -84,15 +85,8 @@ def _gather_gradient(
         return sliced_gradient(grad, indices, shape)
     along = (static[0] if static else in_dtype(axis, dtypes.int32)) % movement.rank(params)
     batch = batch_dims + static_rank(indices) if batch_dims < 0 else batch_dims
-    count, outer, inner, picks = (
-        OPS["Prod"](part, 0)
-        for part in (
-            shape[:batch],
-            shape[batch:along],
-            shape[along + 1 :],
-            shape_of(indices)[batch:],
-        )
-    )
+    groups = shape[:batch], shape[batch:along], shape[along + 1 :], shape_of(indices)[batch:]
+    count, outer, inner, picks = (OPS["Prod"](group, 0) for group in groups)
     size = shape[along]
     offsets = creation.range_(0, count, 1)[:, None] * size
     rows = movement.reshape(in_dtype(indices, dtypes.int32), [count, picks]) + offsets
@@ -142,11 +136,13 @@ def _gather_nd_gradient(
 ) -> Any:
     if indices.shape.rank == 2 and indices.shape[1] == 1 and bad_indices_policy != "IGNORE":
         return sliced_gradient(grad, indices[:, 0], shape_of(params))
-    if indices.shape[-1] == 0:
-        return unbroadcast(grad, params)
-    return scatter.tensor_scatter_add(
-        creation.zeros_like(params), indices, grad, bad_indices_policy=bad_indices_policy
-    )
+    add = partial(scatter.tensor_scatter_add, bad_indices_policy=bad_indices_policy)
+    zeros = creation.zeros_like(params)
+    if indices.shape[-1]:
+        return add(zeros, indices, grad)
+    # The rows may have no coordinates, and a scatter needs one: give it an axis of size 1.
+    column = creation.zeros(movement.concat([shape_of(indices)[:-1], [1]], 0), indices.dtype)
+    return add(zeros[None], movement.concat([column, indices], -1), grad)[0]
 
 
 @host_op("Where(input: T) -> index: int64", T=NUMBERS | BOOL)

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import ALL, INDEX, DType
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import InvalidArgumentError, NotStaticError
 from headrace.core.op import NEVER, composite_op, core_op, host_op
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
@@ -205,7 +205,9 @@ def _expand_dims_kernel(x: Array, dim: Array) -> Array:
 def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
     """Removes the given axes of size 1 or, if none is given, all of them."""
     dims = sizes(x)
-    gone = _squeezed_axes(x.spec.ranked(len(dims), "Squeeze's input"), squeeze_dims)
+    if (static := x.spec.dims) is None or not (squeeze_dims or known(*static)):
+        raise NotStaticError(f"Squeeze needs its axes, or the whole shape of {x!r}.")
+    gone = _squeezed_axes(static, squeeze_dims)
     return reshape(x, [size for axis, size in enumerate(dims) if axis not in gone])
 
 
@@ -427,7 +429,8 @@ def _tile_shape(x: Spec, multiples: Spec) -> Dims | None:
     if (counts := multiples.sizes()) is None:
         return None if x.rank is None else unknown_dims(x.rank)
     dims = x.ranked(len(counts), f"With multiples {counts}, Tile's input")
-    return tuple(size * count for size, count in zip(dims, as_shape(counts, "Tile"), strict=True))
+    pairs = zip(dims, as_shape(counts, "Tile"), strict=True)
+    return tuple(0 if count == 0 else size * count for size, count in pairs)
 
 
 @tile.gradient("input")

@@ -4,7 +4,9 @@ from headrace.core.errors import InvalidArgumentError as Invalid
 from ops.sample import Sample, normal
 
 SAMPLES = (
-    Sample("Const", value=normal(2, 3), dtype="float32", sweep=False),
+    Sample(
+        "Const", value=normal(2, 3), dtype="float32", unlike_tensorflow="It has no eager Const."
+    ),
     Sample("Placeholder", dtype="float32", raises=Invalid, about="unfed"),
     Sample("Identity", input=normal(2, 3)),
     Sample("IdentityN", input=[normal(2), np.int32([1]), normal(1, 2)]),
@@ -34,7 +36,7 @@ SAMPLES = (
     Sample("Squeeze", input=normal(1, 3), squeeze_dims=[1], raises=Invalid),
     Sample("Transpose", x=normal(2, 3, 4), perm=[2, 0, 1]),
     Sample("Transpose", x=normal(0, 3), perm=np.int64([1, 0]), about="empty"),
-    Sample("Transpose", x=normal(2, 3, 4), perm=[-1, 0, 1], about="negative axis"),
+    Sample("Transpose", x=normal(2, 3, 4), perm=[-1, 0, 1], unlike_tensorflow_gradient="It fails."),
     Sample("Transpose", x=normal(2, 3), perm=[0, 0], raises=Invalid),
     Sample("Transpose", x=normal(2, 3), perm=[0], raises=Invalid),
     Sample("InvertPermutation", x=[2, 0, 3, 1], sweep=False),

@@ -3,6 +3,7 @@ import numpy as np
 from headrace.core.errors import InvalidArgumentError as Invalid
 from ops.sample import Sample, booleans, distinct, integers, normal
 
+FAILS = "It raises an error instead."
 ROWS = [[0, 2], [1, 0], [0, 2]]
 
 
@@ -73,8 +74,8 @@ SAMPLES = (
     Sample("Gather", params=normal(4, 3), indices=[3, 0, 3]),
     Sample("GatherNd", params=normal(2, 3, 2), indices=ROWS),
     Sample("GatherNd", params=normal(3, 2), indices=np.int64([[2], [2]])),
-    Sample("GatherNd", params=normal(2, 3), indices=[1, 2], about="one element"),
-    Sample("GatherNd", params=normal(2, 3), indices=[[], []], about="no coordinates"),
+    Sample("GatherNd", params=normal(2, 3), indices=[1, 2], unlike_tensorflow_gradient=FAILS),
+    Sample("GatherNd", params=normal(2, 3), indices=[[], []], unlike_tensorflow_gradient=FAILS),
     Sample("GatherNd", params=normal(2, 3), indices=[[1, 3], [1, 1]], bad_indices_policy="IGNORE"),
     Sample("GatherNd", params=normal(2, 3), indices=[[0, -1]], raises=Invalid),
     Sample("GatherNd", params=normal(2), indices=[[0, 0]], raises=Invalid),
@@ -85,7 +86,12 @@ SAMPLES = (
     scattering("TensorScatterUpdate", updates=normal(3, 1), raises=Invalid),
     scattering("TensorScatterAdd"),
     scattering("TensorScatterAdd", indices=np.zeros((0, 2), np.int64), updates=normal(0, 2)),
-    scattering("TensorScatterAdd", indices=[[0, 3], [1, 0], [-1, 0]], bad_indices_policy="IGNORE"),
+    scattering(
+        "TensorScatterAdd",
+        indices=[[0, 3], [1, 0], [-1, 0]],
+        bad_indices_policy="IGNORE",
+        unlike_tensorflow_gradient=FAILS,
+    ),
     scattering("TensorScatterAdd", indices=[[0, 2], [1, 0], [-1, 0]], raises=Invalid),
     scattering("TensorScatterSub"),
     scattering("TensorScatterMin"),
@@ -101,7 +107,7 @@ SAMPLES = (
         segment_ids=np.int64([[0, 1], [1, 1]]),
         num_segments=2,
     ),
-    Sample("UnsortedSegmentSum", data=normal(2), segment_ids=[-1, -1], num_segments=0),
+    Sample("UnsortedSegmentSum", data=normal(0, 2), segment_ids=[], num_segments=0),
     Sample(
         "UnsortedSegmentSum", data=normal(2), segment_ids=[0, 2], num_segments=2, raises=Invalid
     ),

@@ -89,6 +89,7 @@ from headrace.api.math._reducing import (
     reduce_sum,
     reduce_variance,
 )
+from headrace.api.top.sorting import top_k
 
 __all__ = [
     "abs",
@@ -175,5 +176,6 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "top_k",
     "truediv",
 ]

@@ -63,6 +63,7 @@ from headrace.api.nn._pooling import (
     max_pool_with_argmax,
     pool,
 )
+from headrace.api.top.rearranging import depth_to_space, space_to_batch, space_to_depth
 from headrace.api.top.sorting import top_k
 
 __all__ = [
@@ -84,6 +85,7 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "crelu",
+    "depth_to_space",
     "depthwise_conv2d",
     "depthwise_conv2d_backprop_filter",
     "depthwise_conv2d_backprop_input",
@@ -115,6 +117,8 @@ __all__ = [
     "softmax_cross_entropy_with_logits",
     "softplus",
     "softsign",
+    "space_to_batch",
+    "space_to_depth",
     "sparse_softmax_cross_entropy_with_logits",
     "sufficient_statistics",
     "swish",
