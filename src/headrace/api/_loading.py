@@ -33,7 +33,8 @@ def namespaces() -> list[str]:
 @cache
 def top_names() -> dict[str, str]:
     """The module of each name directly under `tf`, read from the text of the `__all__` lists."""
-    folder, homes = os.path.join(_FOLDER, "top"), {}
+    folder = os.path.join(_FOLDER, "top")
+    homes: dict[str, str] = {}
     for family in _modules_in(folder):
         with open(os.path.join(folder, f"{family}.py"), encoding="utf-8") as source:
             listed = source.read().partition("\n__all__ = [")[2].partition("]")[0]

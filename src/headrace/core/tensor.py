@@ -149,7 +149,7 @@ class EagerTensor(Tensor):
         return f"tf.Tensor({value}, shape={self.shape}, dtype={self.dtype.name})"
 
     def __repr__(self) -> str:
-        value = _on_own_lines(repr(self._array) if self._array.ndim else str(self._array[()]))
+        value = _on_own_lines(repr(self._array) if self._array.ndim else format(self._array[()]))
         return f"<tf.Tensor: shape={self.shape}, dtype={self.dtype.name}, numpy={value}>"
 
 

@@ -150,7 +150,7 @@ class ListWrapper(Trackable, list[Any]):
         self.extend(values)
         return self
 
-    def __imul__(self, count: Any) -> ListWrapper:
+    def __imul__(self, count: Any) -> ListWrapper:  # type: ignore[misc]
         self._storage *= count
         return self
 

@@ -180,7 +180,7 @@ class Variable(Operators, Trackable, metaclass=_ThroughCreators):
         contents = handle.spec.contents
         assert contents is not None
         self._handle, self._dtype, self._shape = handle, contents.dtype, contents.shape
-        self._cell: Cell | None = handle._array[()] if isinstance(handle, EagerTensor) else None
+        self._cell: Cell | None = handle._array.item() if isinstance(handle, EagerTensor) else None
         self._shared_name, self._unique_id = name, f"{name}_{next(_serial_numbers)}"
 
     @staticmethod

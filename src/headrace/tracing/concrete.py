@@ -300,4 +300,7 @@ def _part_packer(structure: Any) -> Callable[[Iterator[Tensor]], Any]:
     if kind is None:
         return next if structure is not None else lambda results: None
     parts = [_part_packer(child) for child in kind.children(structure)]
+    if type(structure) is dict:
+        named = list(zip(nest.sorted_keys(structure), parts, strict=True))
+        return lambda results: structure | {key: pack(results) for key, pack in named}
     return lambda results: kind.rebuild(structure, [pack(results) for pack in parts])

@@ -25,7 +25,8 @@ def stand_ins(graph: FuncGraph, input_type: Node, arguments: Arguments) -> Argum
             return leaf_type.placeholder_value(PlaceholderContext(graph, path[0]))
         contents = Spec.of(leaf_type.dtype, leaf_type.shape)
         handle = graph.add_argument(Spec(dtypes.resource, (), contents=contents), path[0])
-        variable = Variable.from_handle(handle, leaf_type.trainable, path[0])
+        name = value._shared_name if isinstance(value, Variable) else path[0]
+        variable = Variable.from_handle(handle, leaf_type.trainable, name)
         alias = leaf_type.alias_id
         return variable if alias is None else variables.setdefault(alias, variable)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,12 +18,14 @@ from headrace.core import nest
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
-from headrace.core.variable import Variable, VariableSpec
+from headrace.core.variable import UpdatedVariable, Variable, VariableSpec
 
 # The variables among a call's arguments, by the id of the handle, each with its alias id.
 Aliases = dict[int, tuple[int, Variable]]
 
 _EXACT = frozenset({bool, int, str, bytes, type(None)})
+# The classes found so far whose instances are plain objects, such as models.
+_OPAQUE: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class TraceType:
@@ -53,7 +55,7 @@ class TraceType:
 class Constant(TraceType):
     """A Python value that is frozen into the trace. An object is held weakly where it can be."""
 
-    key: Hashable
+    key: Any
     held: Any = field(compare=False)
     is_weak: bool = field(compare=False, default=False)
 
@@ -149,7 +151,8 @@ def _becomes_tensor(value: Any) -> bool:
 
 
 def _alias_id(variable: Variable, aliases: Aliases) -> int:
-    return aliases.setdefault(id(variable.handle), (len(aliases), variable))[0]
+    original = variable._original if type(variable) is UpdatedVariable else variable
+    return aliases.setdefault(id(variable._handle), (len(aliases), original))[0]
 
 
 def type_of(value: Any, aliases: Aliases) -> Any:
@@ -169,7 +172,7 @@ def type_of(value: Any, aliases: Aliases) -> Any:
     return Node(container, keys, children, metadata)
 
 
-def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Hashable:
+def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Any:
     """A key that is as telling as the trace type and much cheaper. Collects the value's tensors."""
     cls = type(value)
     if cls is EagerTensor:
@@ -189,12 +192,16 @@ def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Hashable
     if cls is dict:
         names = nest.sorted_keys(value)
         return cls, *names, *[fingerprint(value[name], tensors, aliases) for name in names]
+    if cls in _OPAQUE:
+        return cls, weakref.ref(value)
     if (kind := container_kind(value)) is not None:
         container, keys, metadata = _layout(value, kind)
         children = tuple([fingerprint(child, tensors, aliases) for child in kind.children(value)])
         return Node(container, keys, children, metadata)
     trace_type = type_of(value, aliases)
     if type(trace_type) is Constant:
+        if trace_type.is_weak and not inspect.ismethod(value):
+            _OPAQUE.add(cls)
         return trace_type.key
     tensors += tensors_of(trace_type, value, "An argument")
     return trace_type
