@@ -21,11 +21,13 @@ HOOKS.providers += [
     "headrace.graph.scopes",
     "headrace.devices.cpu",
     "headrace.tracing.session",
+    "headrace.derivatives.symbolic",
 ]
 
 _loading.NamespaceImporter(__name__).install()
 
 if _typing.TYPE_CHECKING:
+    from headrace.api import autodiff as autodiff
     from headrace.api import bitwise as bitwise
     from headrace.api import compat as compat
     from headrace.api import config as config
@@ -41,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.basics import *  # noqa: F403
     from headrace.api.top.control_flow import *  # noqa: F403
     from headrace.api.top.creation import *  # noqa: F403
+    from headrace.api.top.derivatives import *  # noqa: F403
     from headrace.api.top.function import *  # noqa: F403
     from headrace.api.top.gradient_tape import *  # noqa: F403
     from headrace.api.top.graphs import *  # noqa: F403

@@ -107,7 +107,9 @@ def _index(index: Array, length: float) -> int:
 
 def _zeros(value: TensorList, element_shape: Array) -> Array:
     """What stands for an unset element."""
-    shape = value.contents.shape.merge_with(_declared_shape(element_shape))
+    shape = value.element_shape.merge_with(_declared_shape(element_shape))
+    if not shape.is_fully_defined():
+        shape = shape.merge_with(value.contents.shape)
     if not shape.is_fully_defined() or value.element_dtype is dtypes.variant:
         raise InvalidArgumentError(
             f"An element that was never written reads as zeros, but their shape {shape} is not "
@@ -427,7 +429,7 @@ def _concat(value: TensorList, shape: TensorShape, leading: Sequence[int]) -> tu
             rows = leading[index] if index < len(leading) else shape[0]
             items[index] = _zeros(value, shape_argument([rows] + shape[1:]))  # noqa: RUF005
     if not items:
-        rowless = replace(value, contents=Unwritten(value.element_dtype, None))
+        rowless = TensorList.blank(value.element_dtype, _ANY_SHAPE)
         return _zeros(rowless, shape_argument([0] + shape[1:])), []  # noqa: RUF005
     pieces = [item for item in items if item is not None]
     return np.concatenate(pieces), [len(piece) for piece in pieces]

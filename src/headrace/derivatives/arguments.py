@@ -79,5 +79,5 @@ def _arranged_leaf(leaf: Any, grads: Iterator[Any], zero: bool) -> Any:
     if not zero and all(grad is None for grad in found.values()):
         return None
     for index, grad in found.items():
-        parts[index] = sums.zeros(parts[index]) if grad is None else sums.dense(grad)
+        parts[index] = sums.or_zeros(grad, parts[index])
     return nest.pack_sequence_as(leaf, parts, True)

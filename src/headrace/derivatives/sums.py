@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from headrace.composites.indexed_slices import IndexedSlices
+from headrace.composites.tensor_list import shape_argument
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
@@ -25,7 +26,7 @@ def differentiable(tensor: Tensor) -> bool:
     if tensor.dtype.kind != "O" or tensor.dtype is dtypes.string:
         return tensor.dtype in DIFFERENTIABLE
     contents = tensor.spec.contents
-    return contents is not None and contents.dtype in DIFFERENTIABLE
+    return tensor.dtype is dtypes.variant if contents is None else contents.dtype in DIFFERENTIABLE
 
 
 def gradient_spec(tensor: Tensor) -> Spec:
@@ -39,7 +40,7 @@ def filled(tensor: Tensor, value: int) -> Tensor:
     """A gradient for the tensor that is 0 or 1 everywhere."""
     spec = gradient_spec(tensor)
     if spec.dtype is dtypes.variant:
-        return OPS["ZerosLike"](tensor)
+        return _unset_list(tensor)
     element = convert(value, spec.dtype)
     if spec.dims == ():
         return element
@@ -49,8 +50,22 @@ def filled(tensor: Tensor, value: int) -> Tensor:
     return OPS["Fill"](measure(tensor), element)
 
 
+def _unset_list(like: Tensor) -> Tensor:
+    """Unset elements read as zeros, in the shape that the gradient which reads them asks for."""
+    held = like.spec.contents
+    if held is None or held.dtype is dtypes.variant:
+        return OPS["ZerosLike"](like)
+    shape, length = shape_argument(held.shape), OPS["TensorListLength"](like)
+    return OPS["TensorListReserve"](shape, length, element_dtype=held.dtype)
+
+
 def zeros(tensor: Tensor) -> Tensor:
     return filled(tensor, 0)
+
+
+def or_zeros(grad: Gradient | None, tensor: Tensor) -> Tensor:
+    """The tensor's gradient in dense form, with zeros for none."""
+    return zeros(tensor) if grad is None else dense(grad)
 
 
 def add(total: Total | None, part: Any) -> Total:

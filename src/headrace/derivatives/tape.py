@@ -9,13 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any, TypeAlias
 from weakref import ref
 
 from headrace.core.op import Call, Op, dispatch
-from headrace.core.state import Interceptor, push, remove, state, using_stack
-from headrace.core.tensor import Tensor
+from headrace.core.state import Interceptor, remove, state, using_stack
+from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.derivatives import sums
 from headrace.derivatives.sums import DIFFERENTIABLE, Gradient, Total
 from headrace.graph.operation import SymbolicTensor
@@ -32,13 +33,20 @@ RECORDERS: dict[str, Callable[[Tape, Call], Sequence[Tensor]]] = {}
 # By op name, rules that take the place of an op's own because they work on the running totals.
 RULES: dict[str, Rule] = {}
 
-# The attribute by which one call has a Rule of its own.
+# The same, for passes that are part of a loop's gradient.
+LOOP_RULES: dict[str, Rule] = {}
+
+# The attribute by which an IdentityN call has a rule of its own, in the form of `Op.gradients`.
 OWN_RULE = "_gradient"
 
 # These hand their gradient on as it is, even as slices.
 _TRANSPARENT = frozenset({"Identity", "ReadVariableOp"})
 
 _clock = itertools.count()
+
+
+class Rewriter(Interceptor):
+    """An interceptor that changes gradients, and so stays above the tapes that start under it."""
 
 
 class Differentiator(Interceptor):
@@ -49,10 +57,18 @@ class Differentiator(Interceptor):
 
     def start(self) -> None:
         self.started = next(_clock)
-        push(self)
+        stack = state.stack
+        depth = len(stack)
+        while depth and isinstance(stack[depth - 1], Rewriter):
+            depth -= 1
+        state.stack = (*stack[:depth], self, *stack[depth:])
 
     def stop(self) -> None:
         remove(self)
+
+    def resumed(self) -> AbstractContextManager[None]:
+        """A block whose ops it sees, even while it is handling a call."""
+        return using_stack(*state.stack, self)
 
     def adopt(self, step: Step, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Copies of a step's outputs, whose dependence on its inputs is known here."""
@@ -102,6 +118,13 @@ class Tape(Differentiator):
         self.records: dict[int, Record] = {}
         self._forget = self.records.pop
 
+    @staticmethod
+    def watching(tensors: Iterable[Tensor]) -> Tape:
+        tape = Tape()
+        for tensor in tensors:
+            tape.watch(tensor)
+        return tape
+
     def __del__(self) -> None:
         # The records' callbacks refer to the table, and that cycle must not wait for the collector.
         self.records.clear()
@@ -131,30 +154,30 @@ class Tape(Differentiator):
         op = call.op
         if op.name in RECORDERS:
             return tuple(RECORDERS[op.name](self, call))
-        if not op.differentiable and OWN_RULE not in call.attrs:
+        if not op.differentiable:
             return dispatch(call)
-        if op.stateful and op.body is not None and not has_rule(op):
-            # The gradient of a body runs it again, which only a pure one allows.
+        if op.stateful and must_be_expanded(op):
             with self.resumed():
                 return tuple(op.apply(op.body, call.inputs, call.attrs))
-        outputs = dispatch(call)
+        return self.note(call, dispatch(call))
+
+    def note(self, call: Call, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """Records an ordinary call that has run, and returns its outputs."""
         if len(outputs) != 1:
             return tuple(self.record(call, outputs, apply_rule))
         output = outputs[0]
         if output.dtype in DIFFERENTIABLE:
             key = id(output)
-            records[key] = (call, ref(output, partial(self._forget, key)), None, 0)
+            self.records[key] = (call, ref(output, partial(self._forget, key)), None, 0)
         return outputs
-
-    def resumed(self) -> Any:
-        """A block in which the tape, while handling a call, sees the ops that it uses itself."""
-        return using_stack(*state.stack, self)
 
     def record(
         self, call: Call, outputs: Sequence[Tensor], rule: Rule, shown: int | None = None
     ) -> list[Tensor]:
         """Records a call that has run, and returns its outputs, or the first `shown` of them."""
-        return self._hand_out(Step(self, call, outputs, rule), outputs[:shown])
+        # In a graph, hidden outputs may be saved for the gradient of an enclosing call or loop.
+        recorded = outputs[:shown] if executing_eagerly() else outputs
+        return self._hand_out(Step(self, call, outputs, rule), recorded)[:shown]
 
     def adopt(self, step: Step, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not any(map(self.tracks, step.call.inputs)):
@@ -202,6 +225,7 @@ class Backward:
     ) -> None:
         self.sources, self.surveying, self.in_loop = sources, surveying, in_loop
         self.totals: dict[int, Total] = {}
+        self.skipped = False
         # The ids of the sources, and of the tensors that depend on one.
         self.useful = useful = {id(source) for source in sources if tape.tracks(source)}
         self._pending: list[tuple[Call, Tensor | None, Step | None, int]] = []
@@ -217,6 +241,11 @@ class Backward:
                         self._pending.append((call, output, step, position))
                     break
 
+    @staticmethod
+    def towards(sources: Sequence[Tensor]) -> Backward:
+        """A pass over no calls, for a rule to be applied to."""
+        return Backward(Tape.watching(sources), sources)
+
     def wants(self, tensor: Tensor) -> bool:
         return id(tensor) in self.useful
 
@@ -224,6 +253,14 @@ class Backward:
         """Adds to the tensor's gradient, unless the part is None or the gradient is not wanted."""
         if part is not None and (key := id(tensor)) in self.useful:
             self.totals[key] = sums.add(self.totals.get(key), part)
+
+    def underlying(self, tensor: Tensor) -> Tensor:
+        """In a loop, the tensor or variable that this copies, whose total is the carried one."""
+        while (
+            self.in_loop and isinstance(tensor, SymbolicTensor) and tensor.op.type in _TRANSPARENT
+        ):
+            tensor = tensor.op.inputs[0]
+        return tensor
 
     def take(self, tensor: Tensor) -> Tensor | None:
         """Removes the tensor's gradient so far, for a rule that will put back a larger one."""
@@ -258,12 +295,12 @@ class Backward:
     def _propagate(self, call: Call, output: Tensor, total: Total) -> None:
         """Does what `apply_rule` would, in fewer steps for the commonest kinds of op."""
         inputs, attrs, totals, useful = call.inputs, call.attrs, self.totals, self.useful
-        if call.op.name in _TRANSPARENT and OWN_RULE not in attrs:
+        if call.op.name in _TRANSPARENT:
             self.add(inputs[0], total)
             return
         grad = sums.dense(total) if isinstance(total, list) else total
         rules = _rules_by_position(call.op)
-        if rules is None or self.surveying or OWN_RULE in attrs:
+        if rules is None or self.surveying or self.in_loop:
             self._apply(apply_rule, call, (output,), (grad,))
             return
         for tensor, rule in zip(inputs, rules, strict=True):
@@ -280,10 +317,13 @@ class Backward:
         except Exception:
             if not self.surveying:
                 raise
+            self.skipped = True
 
 
-def has_rule(op: Op) -> bool:
-    return bool(op.input_gradients) or op.joint_gradient is not None or op.name in RULES
+def must_be_expanded(op: Op) -> bool:
+    """Whether the op's gradient is that of a body which, having effects, cannot be run again."""
+    has_rule = op.input_gradients or op.joint_gradient or not op.differentiable
+    return op.stateful and op.body is not None and not has_rule
 
 
 @cache
@@ -298,16 +338,16 @@ def _rules_by_position(op: Op) -> tuple[Callable[..., Any] | None, ...] | None:
 
 def apply_rule(backward: Backward, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:
     """The Rule of any call that holds no graph."""
-    rule = call.attrs.get(OWN_RULE) or RULES.get(call.op.name, apply_op_rule)
-    rule(backward, call, outputs, grads)
+    rule = LOOP_RULES.get(call.op.name) if backward.in_loop else None
+    (rule or RULES.get(call.op.name, apply_op_rule))(backward, call, outputs, grads)
 
 
 def apply_op_rule(backward: Backward, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:
     """The Rule that follows from the op's definition."""
     op = call.op
     wanted = [backward.wants(tensor) for tensor in call.inputs]
-    if op.joint_gradient is not None:
-        parts = op.joint_gradient(call, outputs, grads, wanted)
+    if (joint := call.attrs.get(OWN_RULE, op.joint_gradient)) is not None:
+        parts = joint(call, outputs, grads, wanted)
     elif op.input_gradients:
         parts = _by_input_rules(call, outputs, grads, wanted)
     elif op.body is not None:
@@ -349,9 +389,7 @@ def _by_input_rules(
 def _by_body(call: Call, grads: Grads, wanted: Sequence[bool]) -> list[Any]:
     assert call.op.body is not None
     sources = {id(x): x for x, want in zip(call.inputs, wanted, strict=True) if want}
-    tape = Tape()
-    for source in sources.values():
-        tape.watch(source)
+    tape = Tape.watching(sources.values())
     with tape.resumed():
         outputs = call.op.apply(call.op.body, call.inputs, call.attrs)
     seeds = [(y, grad) for y, grad in zip(outputs, grads, strict=True) if grad is not None]
@@ -360,6 +398,6 @@ def _by_body(call: Call, grads: Grads, wanted: Sequence[bool]) -> list[Any]:
     return [found.pop(id(tensor), None) for tensor in call.inputs]
 
 
-def without(interceptor: Interceptor) -> Any:
+def without(interceptor: Interceptor) -> AbstractContextManager[None]:
     """A block in which the interceptor sees nothing."""
     return using_stack(*(other for other in state.stack if other is not interceptor))

@@ -50,6 +50,8 @@ class FuncGraph(Graph):
         self.control_captures: list[Operation] = []
         self.structured_input_signature: Any = None
         self.structured_outputs: Any = None
+        # Graphs made from this one, such as its gradients, which last as long as it does.
+        self.derived: dict[Any, Any] = {}
         # Each entry holds the outer tensor too, so that its id is not reused.
         self._captured: dict[int, tuple[Tensor, SymbolicTensor]] = {}
         self._variables: dict[int, Any] = {}

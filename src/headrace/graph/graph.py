@@ -12,7 +12,7 @@ from headrace.core.conversion import is_tensor_like
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.inference import infer
 from headrace.core.op import Call, Op
-from headrace.core.registry import OPS
+from headrace.core.registry import HOOKS, OPS
 from headrace.core.signature import Attrs
 from headrace.core.spec import Spec
 from headrace.core.state import Tracer, current_tracer, state, using_stack
@@ -306,6 +306,16 @@ class Graph(Tracer):
                 self._consumers.setdefault(id(source), []).append(operation)
         self._consumers_seen = len(self.operations)
         return list(self._consumers.get(id(tensor), ()))
+
+    def forget_consumers(self) -> None:
+        """To be called after operations have been inserted or given other inputs."""
+        self._consumers, self._consumers_seen = {}, 0
+
+    @contextmanager
+    def gradient_override_map(self, op_type_map: dict[str, str]) -> Iterator[None]:
+        """Ops of these types that the block adds get the gradients registered under these names."""
+        with using_stack(*state.stack, HOOKS["gradient_overrides"](self, op_type_map)):
+            yield
 
     def finalize(self) -> None:
         """Makes the graph read-only."""

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from headrace.composites.indexed_slices import IndexedSlices, IndexedSlicesSpec
 from headrace.core import nest
+from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor
 from headrace.derivatives.arguments import (
@@ -81,7 +82,7 @@ class GradientTape:
         self._tape.variables.clear()
 
     def watched_variables(self) -> tuple[Any, ...]:
-        """The variables that the tape follows, in the order of their creation."""
+        """The variables that the tape follows, in the order in which it met them."""
         if self._tape is not None:
             self._watched_variables = tuple(self._tape.variables.values())
         return self._watched_variables
@@ -99,13 +100,55 @@ class GradientTape:
         None, or zeros if `unconnected_gradients` is "zero".
         """
         if target is None:
-            raise TypeError(
-                "The target of a gradient must be a tensor or a nest of them, not None."
-            )
+            raise TypeError("A gradient's target must be a tensor or a nest of them, not None.")
         unconnected = UnconnectedGradients(unconnected_gradients)
         seeds, flat = seeds_for(target, output_gradients), tensors_of(sources, "The sources")
         grads = self._use().gradients(seeds, flat, consume=not self._persistent)
         return arranged_like(sources, grads, unconnected)
+
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """For each source, the derivative of every element of the target by every one of its own.
+
+        The rows are computed as one batch, or in a loop if `experimental_use_pfor` is False.
+        """
+        from headrace.derivatives.jacobians import jacobians
+
+        zero = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        flat = tensors_of(sources, "The sources")
+        found = jacobians(self._read(target), self._use(), flat, experimental_use_pfor, zero)
+        return nest.pack_sequence_as(sources, found)
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Tensor:
+        """The Jacobian of each row of the target by the same row of the source.
+
+        The rows must not depend on each other. An unconnected source gives zeros in either mode.
+        """
+        from headrace.derivatives.jacobians import batch_jacobian
+
+        UnconnectedGradients(unconnected_gradients)
+        (flat,) = tensors_of([source], "The source")
+        return batch_jacobian(self._read(target), self._use(), flat, experimental_use_pfor)
+
+    def _read(self, target: Any) -> Tensor:
+        """The target as a tensor that the tape knows, even if it is a variable."""
+        if self._tape is None or self._recording:
+            return convert(target)
+        with self._tape.resumed():
+            return convert(target)
 
     def _use(self) -> Tape:
         """The recording, which a tape that is not persistent gives up."""
