@@ -75,6 +75,11 @@ def assert_same(program: Program, tolerance: float | None = None) -> None:
         _compare(program(headrace), expected, tolerance)
 
 
+def assert_same_result(program: Program, tolerance: float | None = None) -> None:
+    """Like `assert_same`, for a program that must not raise."""
+    _compare(program(headrace), program(tensorflow()), tolerance)
+
+
 def assert_same_error(program: Program) -> None:
     """Checks that `program(tf)` raises, and the same type with either `tf`."""
     reference = tensorflow()

@@ -1,10 +1,10 @@
-"""tf.nn against TensorFlow: values, first and second derivatives, and errors."""
+"""tf.nn against TensorFlow: values, gradients, static shapes and errors."""
 
 import numpy as np
 import pytest
 
 import headrace
-from parity import assert_close, assert_same, assert_same_error
+from parity import assert_close, assert_same_error, assert_same_result
 
 
 def data(*shape, seed=0):
@@ -109,10 +109,10 @@ CASES = [
     ),
     unary("separable_conv2d", IMAGE, (3, 3, 4, 2), (1, 1, 8, 3), strides=[1] * 4, padding="SAME"),
     *(
-        unary(f"{kind}_pool{suffix}", shape, ksize=3, strides=2, padding="SAME")
+        unary(f"{kind}_pool{suffix}", shape, ksize=3, strides=2, padding="SAME", data_format=order)
         for kind in ("max", "avg")
-        for shape, own in ((SEQUENCE, "1d"), (IMAGE, "2d"), (VOLUME, "3d"))
-        for suffix in ("", own)
+        for shape, order in ((SEQUENCE, "NWC"), (IMAGE, "NHWC"), (VOLUME, "NDHWC"))
+        for suffix in ("", f"{len(shape) - 2}d")
     ),
     unary("max_pool2d", IMAGE, ksize=[2, 2], strides=[1, 2, 2, 1], padding=PAIRS),
     unary("pool", IMAGE, window_shape=[2, 3], pooling_type="AVG", strides=[2, 2], padding="SAME"),
@@ -122,7 +122,7 @@ CASES = [
 
 @pytest.mark.parametrize(("function", "arrays"), CASES)
 def test_values_and_gradients(function, arrays):
-    assert_same(lambda tf: with_gradients(tf, function, *arrays), tolerance=1e-4)
+    assert_same_result(lambda tf: with_gradients(tf, function, *arrays), tolerance=1e-4)
 
 
 @pytest.mark.parametrize(("function", "arrays"), CASES)
@@ -132,7 +132,7 @@ def test_static_shapes_with_an_open_batch(function, arrays):
         traced = tf.function(lambda x: function(tf.nn, x, *arrays[1:]), autograph=False)
         return [list(y.shape) for y in traced.get_concrete_function(*specs).outputs]
 
-    assert_same(shapes)
+    assert_same_result(shapes)
 
 
 @pytest.mark.parametrize(
@@ -161,7 +161,7 @@ def test_bad_input(program):
 
 
 def test_results_without_gradients():
-    assert_same(
+    assert_same_result(
         lambda tf: [
             tf.nn.in_top_k([0, 2, 1], data(3, 4), 2),
             tf.nn.max_pool_with_argmax(data(*IMAGE), 2, 2, "SAME"),

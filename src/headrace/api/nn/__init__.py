@@ -1,6 +1,7 @@
 """tf.nn: activations, convolution, pooling, normalisation, embeddings and losses."""
 
 from headrace.api.math import sigmoid, tanh
+from headrace.api.nn import experimental
 from headrace.api.nn._activations import (
     crelu,
     elu,
@@ -32,6 +33,7 @@ from headrace.api.nn._convolution import (
     separable_conv2d,
     with_space_to_batch,
 )
+from headrace.api.nn._dropout import dropout
 from headrace.api.nn._losses import (
     in_top_k,
     l2_loss,
@@ -89,7 +91,9 @@ __all__ = [
     "depthwise_conv2d",
     "depthwise_conv2d_backprop_filter",
     "depthwise_conv2d_backprop_input",
+    "dropout",
     "elu",
+    "experimental",
     "gelu",
     "in_top_k",
     "l2_loss",

@@ -40,8 +40,8 @@ def _pool(
     x = convert(x)
     layout = Layout.of(axes or spatial_axes("Pooling", data_format, x.ndim), data_format)
     attrs = layout.attrs(strides, padding) | {"ksize": layout.per_axis(ksize, "ksize")}
-    if 0 in attrs["ksize"] or (kind == "AVG" and "explicit_paddings" in attrs):
-        raise ValueError(f"{kind} pooling cannot use ksize {ksize} with padding {padding}.")
+    if kind == "AVG" and "explicit_paddings" in attrs:
+        raise ValueError(f"Average pooling needs SAME or VALID padding, not {padding}.")
     if kind == "MAX" and layout == (2, False) and attrs["ksize"][-1] > 1:
         return _max_over_channels(x, attrs["ksize"], attrs["strides"], name)
     return layout.apply(partial(_OPS[kind][layout.axes == 3], **attrs, name=name), x)
