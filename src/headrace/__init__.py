@@ -37,6 +37,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import math as math
     from headrace.api import nest as nest
     from headrace.api import nn as nn
+    from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
     from headrace.api import types as types
     from headrace.api import version as version

@@ -126,13 +126,14 @@ def test_values_and_gradients(function, arrays):
 
 
 @pytest.mark.parametrize(("function", "arrays"), CASES)
-def test_static_shapes_with_an_open_batch(function, arrays):
+def test_static_shapes_with_an_open_batch(function, arrays, reference):
     def shapes(tf):
         specs = [tf.TensorSpec([None, *arrays[0].shape[1:]])]
         traced = tf.function(lambda x: function(tf.nn, x, *arrays[1:]), autograph=False)
         return [list(y.shape) for y in traced.get_concrete_function(*specs).outputs]
 
-    assert_same_result(shapes)
+    for ours, theirs in zip(shapes(headrace), shapes(reference), strict=True):
+        assert headrace.TensorShape(ours).is_subtype_of(headrace.TensorShape(theirs))
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ STATEFUL = {
     "truncated": lambda tf, **seed: tf.random.truncated_normal([101], stddev=0.5, **seed),
     "shuffle": lambda tf, **seed: tf.random.shuffle(tf.range(14), **seed),
     "categorical": lambda tf, **seed: tf.random.categorical(LOGITS, 5, **seed),
+    "categorical64": lambda tf, **seed: tf.random.categorical(np.float64(LOGITS), 5, **seed),
     "dropout": lambda tf, **seed: tf.nn.dropout(tf.ones([3, 8]), 0.25, [None, 1], **seed),
 }
 

@@ -111,6 +111,9 @@ def random_gamma_grad(alpha: Array, sample: Array) -> Array:
     log_tail = np.log(np.where(lower, below(alpha, sample), above(alpha, sample)))
     log_density = (alpha - 1) * np.log(sample) - sample - scipy_special("gammaln")(alpha)
     slope = np.abs(np.log(ends[1] / ends[0])) / (2 * step) * np.exp(log_tail - log_density)
+    # Where the tail underflows, the first term of its expansion serves.
+    gap = np.log(sample) - scipy_special("psi")(alpha + lower)
+    slope = np.where(np.isfinite(slope), slope, np.where(lower, -gap * sample / alpha, gap))
     return np.where(sample == 0, 0, slope)
 
 

@@ -305,7 +305,7 @@ def multinomial(
 ) -> Array:
     """Classes drawn for each row of unnormalised log-probabilities."""
     stream = stream_of(_stream, seed, seed2, "Multinomial", logits.dtype, output_dtype)
-    each = (int(samples) + 3) // 4 * 4 * (2 if logits.dtype == np.float64 else 1)
+    each = (int(samples) + 3) // 4 * 8
     return philox.categorical(stream.take(len(logits) * each * RESERVED), logits, int(samples))
 
 

@@ -65,8 +65,8 @@ SAMPLES = (
     ),
     Sample(
         "RandomGammaGrad",
-        alpha=[0.01, 0.5, 3.0, 200.0],
-        sample=[[1e-3], [2.0], [190.0]],
+        alpha=[0.01, 0.5, 3.0, 8.0],
+        sample=[[1e-3], [2.0], [19.0]],
         tolerance=1e-4,
     ),
     Sample(

@@ -11,11 +11,10 @@ import numpy as np
 from headrace.api.nn._layout import Layout, spatial_axes
 from headrace.core import dtypes
 from headrace.core.conversion import convert, convert_together
-from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import convolution as ops
-from headrace.ops import movement, sizes
+from headrace.ops import movement, permuting, sizes
 
 
 def _attrs(layout: Layout, strides: Any, padding: Any, dilations: Any) -> dict[str, Any]:
@@ -287,5 +286,5 @@ def with_space_to_batch(
             )
         extra = -(sizes.size_along(x, axis) + before + after) % rate
         paddings[axis - 1], crops[axis - 1] = [before, after + extra], [0, extra]
-    parts = op(OPS["SpaceToBatchND"](x, block, paddings), len(rates), "VALID")
-    return OPS["BatchToSpaceND"](parts, block, crops)
+    parts = op(permuting.space_to_batch_nd(x, block, paddings), len(rates), "VALID")
+    return permuting.batch_to_space_nd(parts, block, crops)
