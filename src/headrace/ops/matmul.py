@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from headrace.core.dtypes import NUMBERS
+from headrace.core.dtypes import NUMBERS, REALS
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, core_op
 from headrace.core.spec import Array, Dims, Spec, broadcast_dims, differ, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import movement, numerics, sizes
+from headrace.ops import movement, numerics, sizes, slicing
 from headrace.ops.broadcasting import conjugate
 
 # A product does many operations for each element, so it repays a native call at a smaller size.
@@ -179,3 +179,21 @@ def matmul(
     if batched:
         return batch_mat_mul(a, b, adj_x=flip_a, adj_y=flip_b, name=name)
     return mat_mul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
+
+
+@composite_op("Cross(a: T, b: T) -> product: T", T=REALS)
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    (a1, a2, a3), (b1, b2, b3) = (slicing.unpack(x, num=3, axis=-1) for x in (a, b))
+    return movement.pack([a2 * b3 - a3 * b2, a3 * b1 - a1 * b3, a1 * b2 - a2 * b1], axis=-1)
+
+
+@cross.shape
+def _cross_shape(a: Spec, b: Spec) -> Dims | None:
+    dims = merge_dims(a.ranked_at_least(1, "Cross's a"), b.dims, "Cross's a and b")
+    if dims is not None and differ(dims[-1] if dims else 0, 3):
+        raise InvalidArgumentError(f"Cross needs vectors of three elements, not shape {dims}.")
+    return dims
+
+
+cross.gradient("a")(lambda grad, y, a, b: cross(b, grad))
+cross.gradient("b")(lambda grad, y, a, b: cross(grad, a))

@@ -139,10 +139,18 @@ def _scatter_nd_gradient(
 )
 def unsorted_segment_sum(data: Tensor, segment_ids: Tensor, num_segments: Tensor) -> Tensor:
     """Row i is the sum of the slices whose id is i. Slices with a negative id are dropped."""
+    empty = creation.zero(data.dtype)
+    return into_segments(tensor_scatter_add, empty, data, segment_ids, num_segments)
+
+
+def into_segments(
+    scatter: Op, empty: Tensor, data: Tensor, segment_ids: Tensor, num_segments: Tensor
+) -> Tensor:
+    """Combines slices by a scatter op, into rows that start as `empty`, its neutral element."""
     inner = shape_of(data, num_segments.dtype)[movement.rank(segment_ids) :]
-    zeros = creation.zeros(movement.concat([[num_segments], inner], 0), data.dtype)
+    start = creation.fill(movement.concat([[num_segments], inner], 0), empty)
     rows = OPS["Maximum"](segment_ids, 0)[..., None]
-    return tensor_scatter_add(zeros, rows, only_where(segment_ids >= 0, data))
+    return scatter(start, rows, only_where(segment_ids >= 0, data, empty))
 
 
 @unsorted_segment_sum.shape
@@ -156,11 +164,16 @@ def unsorted_segment_shape(data: Spec, segment_ids: Spec, num_segments: Spec) ->
 def _unsorted_segment_sum_gradient(
     grad: Tensor, y: Tensor, data: Tensor, segment_ids: Tensor, num_segments: Tensor
 ) -> Tensor:
-    return only_where(segment_ids >= 0, gather.gather(grad, OPS["Maximum"](segment_ids, 0), 0))
+    return from_segments(grad, segment_ids)
 
 
-def only_where(mask: Tensor, data: Tensor) -> Tensor:
-    """The data, with zeros in the slices where a mask over its leading axes is false."""
+def from_segments(rows: Tensor, segment_ids: Tensor) -> Tensor:
+    """For each id its row, or zeros if the id is negative."""
+    return only_where(segment_ids >= 0, gather.gather(rows, OPS["Maximum"](segment_ids, 0), 0))
+
+
+def only_where(mask: Tensor, data: Tensor, filler: Tensor | None = None) -> Tensor:
+    """The data, with zeros or the filler where a mask over its leading axes is false."""
     trailing = creation.fill([movement.rank(data) - movement.rank(mask)], 1)
     kept = movement.reshape(mask, movement.concat([shape_of(mask), trailing], 0))
-    return OPS["SelectV2"](kept, data, creation.zero(data.dtype))
+    return OPS["SelectV2"](kept, data, creation.zero(data.dtype) if filler is None else filler)

@@ -138,3 +138,13 @@ def count_nonzero(
         x = elementwise.not_equal(x, "" if x.dtype is dtypes.string else 0)
     count = reduce_sum(elementwise.cast_to(x, dtypes.int64), axis, keepdims, name)
     return elementwise.cast_to(count, as_dtype(dtype))
+
+
+def zero_fraction(value: Any, name: str | None = None) -> Tensor:
+    """The share of the elements that are zero; NaN if there are none."""
+    x = convert(value)
+    count = movement.size(x, out_type=dtypes.int64)
+    zeros, count = (
+        elementwise.cast_to(n, dtypes.float32) for n in (count - count_nonzero(x), count)
+    )
+    return elementwise.real_div(zeros, count, name=name)

@@ -1,6 +1,8 @@
 """The arithmetic, reductions and casts that are directly under `tf`."""
 
-from headrace.api.linalg._products import matmul
+from headrace.api.linalg._factors import eig, eigvals
+from headrace.api.linalg._products import einsum, matmul, tensordot
+from headrace.api.linalg._systems import matrix_square_root
 from headrace.api.math._limiting import (
     bitcast,
     cast,
@@ -10,6 +12,7 @@ from headrace.api.math._limiting import (
     saturate_cast,
     scalar_mul,
 )
+from headrace.api.math._norms import norm
 from headrace.api.math._pointwise import (
     abs,
     acos,
@@ -93,6 +96,9 @@ __all__ = [
     "cosh",
     "cumsum",
     "divide",
+    "eig",
+    "eigvals",
+    "einsum",
     "equal",
     "exp",
     "floor",
@@ -104,10 +110,12 @@ __all__ = [
     "logical_not",
     "logical_or",
     "matmul",
+    "matrix_square_root",
     "maximum",
     "minimum",
     "multiply",
     "negative",
+    "norm",
     "not_equal",
     "pow",
     "realdiv",
@@ -131,6 +139,7 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "tensordot",
     "truediv",
     "truncatediv",
     "truncatemod",

@@ -1,0 +1,195 @@
+"""Reductions over groups of rows, and counts of values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes
+from headrace.core.conversion import convert
+from headrace.core.dtypes import INDEX, NUMBERS, REALS, DType
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import Kind, Op, composite_op, host_op
+from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, merge_dims
+from headrace.core.tensor import Tensor
+from headrace.ops import creation, elementwise, gather, movement, numerics, scatter, sizes
+from headrace.ops.arguments import scalar_of
+from headrace.ops.broadcasting import conjugate
+from headrace.ops.coordinates import check_indices
+
+_UNSORTED = "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> output: T"
+_COUNTABLE = INDEX | {dtypes.float32, dtypes.float64}
+
+
+def _sorted_op(
+    name: str, combine: Callable[..., Array], empty: int, allowed: frozenset[DType]
+) -> Op:
+    """Defines the op that gives combine(data, starts) for runs of equal ids, and else `empty`."""
+
+    def kernel(data: Array, ids: Array) -> Array:
+        if not ids.size:
+            return data
+        steps = np.diff(ids, prepend=-1)
+        if ids[0] < 0 or (steps < 0).any():
+            raise InvalidArgumentError(f"{name} needs sorted ids of 0 or more, but has {ids}.")
+        starts = np.flatnonzero(steps)
+        result = np.full((int(ids[-1]) + 1, *data.shape[1:]), empty, data.dtype)
+        result[ids[starts]] = combine(numerics.widened(data), starts)
+        return result
+
+    def shape(data: Spec, ids: Spec) -> Dims | None:
+        count = ids.ranked(1, f"{name}'s segment_ids")
+        if (dims := data.ranked_at_least(1, f"{name}'s data")) is None:
+            return None
+        merge_dims(dims[:1], count, f"The first axis of {name}'s data and its segment_ids")
+        return (UNKNOWN, *dims[1:])
+
+    signature = f"{name}(data: T, segment_ids: Tindices) -> output: T"
+    op = Op(Kind.HOST, signature, kernel, T=allowed, Tindices=INDEX)
+    op.shape(shape)
+    return op
+
+
+def _means(data: Array, starts: Array) -> Array:
+    counts = np.diff(starts, append=len(data)).reshape(-1, *[1] * (data.ndim - 1))
+    totals = np.add.reduceat(data, starts)
+    if numerics.is_exact(data):
+        return numerics.truncate_div(totals, counts.astype(totals.dtype))
+    return totals / counts
+
+
+segment_sum = _sorted_op("SegmentSum", np.add.reduceat, 0, NUMBERS)
+segment_prod = _sorted_op("SegmentProd", np.multiply.reduceat, 1, NUMBERS)
+segment_mean = _sorted_op("SegmentMean", _means, 0, NUMBERS)
+segment_max = _sorted_op("SegmentMax", np.maximum.reduceat, 0, REALS)
+segment_min = _sorted_op("SegmentMin", np.minimum.reduceat, 0, REALS)
+
+
+@composite_op("UnsortedSegmentMax" + _UNSORTED, T=REALS, Tindices=INDEX, Tnumsegments=INDEX)
+def unsorted_segment_max(data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
+    """An empty segment gives the lowest finite number."""
+    lowest = convert(np.array(data.dtype.min, data.dtype.numpy))
+    return scatter.into_segments(scatter.tensor_scatter_max, lowest, data, ids, count)
+
+
+@composite_op("UnsortedSegmentMin" + _UNSORTED, T=REALS, Tindices=INDEX, Tnumsegments=INDEX)
+def unsorted_segment_min(data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
+    """An empty segment gives the highest finite number."""
+    highest = convert(np.array(data.dtype.max, data.dtype.numpy))
+    return scatter.into_segments(scatter.tensor_scatter_min, highest, data, ids, count)
+
+
+@host_op("UnsortedSegmentProd" + _UNSORTED, T=NUMBERS, Tindices=INDEX, Tnumsegments=INDEX)
+def unsorted_segment_prod(data: Array, ids: Array, count: Array) -> Array:
+    data, kept = numerics.widened(data), ids >= 0
+    check_indices(ids[kept], int(count), "UnsortedSegmentProd")
+    result = np.ones((int(count), *data.shape[ids.ndim :]), data.dtype)
+    np.multiply.at(result, ids[kept], data[kept])
+    return result
+
+
+@unsorted_segment_max.shape
+@unsorted_segment_min.shape
+@unsorted_segment_prod.shape
+def _unsorted_shape(data: Spec, ids: Spec, count: Spec) -> Dims | None:
+    return scatter.unsorted_segment_shape(data, ids, count)
+
+
+@segment_sum.gradient("data")
+def _segment_sum_gradient(grad: Tensor, y: Tensor, data: Tensor, ids: Tensor) -> Tensor:
+    return gather.gather(grad, ids, 0)
+
+
+@segment_mean.gradient("data")
+def _segment_mean_gradient(grad: Tensor, y: Tensor, data: Tensor, ids: Tensor) -> Tensor:
+    counts = segment_sum(creation.ones_like(data), ids)
+    return gather.gather(elementwise.div_no_nan(grad, counts), ids, 0)
+
+
+@segment_max.gradient("data")
+@segment_min.gradient("data")
+def _extreme_gradient(grad: Tensor, y: Tensor, data: Tensor, ids: Tensor) -> Tensor:
+    """Elements that tie share the gradient equally."""
+    chosen = elementwise.cast_to(elementwise.equal(data, gather.gather(y, ids, 0)), grad.dtype)
+    return chosen * gather.gather(elementwise.div_no_nan(grad, segment_sum(chosen, ids)), ids, 0)
+
+
+def _product_gradient(
+    product: Op, grad: Tensor, y: Tensor, data: Tensor, ids: Tensor, *count: Tensor
+) -> Tensor:
+    """Divides each factor out of its product, except a lone zero, which is left out anew."""
+    data, y = conjugate(data), conjugate(y)
+    total = scatter.unsorted_segment_sum if count else segment_sum
+    is_zero = elementwise.equal(data, 0)
+    nonzero = elementwise.select(is_zero, 1, data)
+    has_one_zero = elementwise.equal(total(elementwise.select(is_zero, 1, 0), ids, *count), 1)
+    without_zero = elementwise.select(has_one_zero, grad * product(nonzero, ids, *count), 0)
+    return elementwise.select(
+        is_zero,
+        scatter.from_segments(without_zero, ids),
+        scatter.from_segments(grad * y, ids) / nonzero,
+    )
+
+
+segment_prod.gradient("data")(partial(_product_gradient, segment_prod))
+unsorted_segment_prod.gradient("data")(partial(_product_gradient, unsorted_segment_prod))
+
+
+@host_op(
+    "DenseBincount(input: Tidx, size: Tidx, weights: T) -> output: T", T=_COUNTABLE, Tidx=INDEX
+)
+def dense_bincount(x: Array, size: Array, weights: Array, *, binary_output: bool = False) -> Array:
+    """In each row, the count or total weight of each value below `size`. Weights may be empty."""
+    if (x < 0).any():
+        raise InvalidArgumentError(f"Bincount needs values of 0 or more, but has {x.min()}.")
+    shape, kept = (*x.shape[:-1], int(size)), x < size
+    places = (x + np.arange(len(x))[:, None] * int(size) if x.ndim == 2 else x)[kept]
+    if binary_output or not weights.size:
+        counts = np.bincount(places, minlength=math.prod(shape)).reshape(shape)
+        return counts > 0 if binary_output else counts
+    totals = np.zeros(math.prod(shape), np.float64 if weights.dtype.kind == "f" else weights.dtype)
+    np.add.at(totals, places, weights[kept].astype(totals.dtype))
+    return totals.reshape(shape)
+
+
+@dense_bincount.shape
+def _dense_bincount_shape(x: Spec, size: Spec, weights: Spec, **_: Any) -> Dims | None:
+    bins = as_shape([scalar_of(size, "Bincount's size")], "Bincount")
+    if weights.size > 0:
+        merge_dims(x.dims, weights.dims, "Bincount's values and weights")
+    if x.dims is not None and len(x.dims) > 2:
+        raise InvalidArgumentError(f"Bincount takes a vector or a matrix, not shape {x.dims}.")
+    return None if x.dims is None else (*x.dims[:-1], *bins)
+
+
+@dense_bincount.gradient("weights")
+def _dense_bincount_gradient(
+    grad: Tensor, y: Tensor, x: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool
+) -> Tensor | None:
+    if binary_output or weights.shape.num_elements() == 0:
+        return None
+    batch = max(sizes.static_rank(x) - 1, 0)
+    picked = gather.gather(grad, elementwise.minimum(x, size - 1), batch, batch_dims=batch)
+    return elementwise.select(x < size, picked, 0)
+
+
+@composite_op("Bincount(arr: int32, size: int32, weights: T) -> bins: T", T=_COUNTABLE)
+def bincount(arr: Tensor, size: Tensor, weights: Tensor) -> Tensor:
+    return dense_bincount(movement.reshape(arr, [-1]), size, movement.reshape(weights, [-1]))
+
+
+@host_op("Bucketize(input: T) -> output: int32", T=_COUNTABLE)
+def bucketize(x: Array, *, boundaries: tuple[float, ...]) -> Array:
+    """How many of the boundaries each element has reached."""
+    return np.searchsorted(np.array(boundaries, np.float32), x, side="right")
+
+
+@bucketize.without_gradient().shape
+def _bucketize_shape(x: Spec, *, boundaries: tuple[float, ...]) -> Dims | None:
+    if list(boundaries) != sorted(boundaries):
+        raise InvalidArgumentError(f"Bucketize needs sorted boundaries, but has {boundaries}.")
+    return x.dims
