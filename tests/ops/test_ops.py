@@ -177,8 +177,14 @@ def test_inference_is_as_strong_as_tensorflows(sample: Sample, reference: Any) -
             inputs = in_tensorflow(reference, sample)
             for position, shape in modes.declared_shapes(sample, knowing).items():
                 inputs[position] = reference.compat.v1.placeholder(inputs[position].dtype, shape)
-            expected = sample.call_tensorflow(reference, inputs)
             graph, _ = modes.traced(sample, knowing)
+            try:
+                expected = sample.call_tensorflow(reference, inputs)
+            except ValueError:
+                # A few of TensorFlow's rules take an open size for -1, and refuse it.
+                if knowing == "sizes":
+                    raise
+                continue
             for ours, theirs in zip(graph.outputs, expected, strict=True):
                 shape = type(ours.shape)(None if theirs.shape.rank is None else list(theirs.shape))
                 assert ours.shape.is_subtype_of(shape), f"knowing {knowing}"

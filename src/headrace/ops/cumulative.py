@@ -59,13 +59,18 @@ def _cumsum_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: 
 
 @cumprod.gradient("x")
 def _cumprod_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: bool) -> Tensor:
-    """Divides each factor out of the products, except the first zero, which is left out anew."""
+    """Divides each factor out of the products, except zeros, which are left out anew.
+
+    From the third zero on, the first and second derivatives vanish, so two are enough.
+    """
     x, y, gather = conjugate(x), conjugate(y), _transposed(cumsum, axis, **attrs)
     select, is_zero = elementwise.select, elementwise.equal(x, 0)
-    zeros = cumsum(select(is_zero, 1, 0), axis, reverse=attrs["reverse"])
-    is_first_zero = is_zero & elementwise.equal(zeros, 1)
-    without = cumprod(select(is_first_zero, 1, x), axis, **attrs)
-    return select(is_first_zero, gather(grad * without), gather(grad * y) / select(is_zero, 1, x))
+    zeros_so_far = cumsum(select(is_zero, 1, 0), axis, reverse=attrs["reverse"])
+    result = gather(grad * y) / select(is_zero, 1, x)
+    for count in (1, 2):
+        here = is_zero & elementwise.equal(zeros_so_far, count)
+        result = select(here, gather(grad * cumprod(select(here, 1, x), axis, **attrs)), result)
+    return result
 
 
 @cumulative_logsumexp.gradient("x")

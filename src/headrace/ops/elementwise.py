@@ -80,7 +80,7 @@ atanh = unary("Atanh", np.arctanh, INEXACT, lambda g, y, x: g / ((1 - x) * (1 + 
 sigmoid = unary("Sigmoid", numerics.sigmoid, INEXACT, lambda g, y, x: g * y * (1 - y))
 erf = unary("Erf", scipy_special("erf"), FLOATS, lambda g, y, x: g * _ERF_SLOPE * exp(-x * x))
 erfc = unary("Erfc", scipy_special("erfc"), FLOATS, lambda g, y, x: g * -_ERF_SLOPE * exp(-x * x))
-lgamma = unary("Lgamma", scipy_special("gammaln"), FLOATS, lambda g, y, x: g * special.digamma(x))
+lgamma = unary("Lgamma", numerics.lgamma, FLOATS, lambda g, y, x: g * special.digamma(x))
 is_nan = unary("IsNan", np.isnan, FLOATS, returns="bool")
 is_inf = unary("IsInf", np.isinf, FLOATS, returns="bool")
 is_finite = unary("IsFinite", np.isfinite, FLOATS, returns="bool")

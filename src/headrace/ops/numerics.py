@@ -43,6 +43,11 @@ def sigmoid(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-widened(x)))
 
 
+def lgamma(x: Array) -> Array:
+    # SciPy gives minus infinity for minus infinity, and C and TensorFlow give plus infinity.
+    return np.where(np.isinf(x), np.inf, scipy_special("gammaln")(x))
+
+
 def _check_divisor(op_name: str, x: Array, y: Array) -> None:
     if y.dtype.kind in "iu" and x.size and np.count_nonzero(y) < y.size:
         raise InvalidArgumentError(f"{op_name} cannot divide an integer by zero.")

@@ -22,6 +22,7 @@ from headrace.ops.broadcasting import (
     ElementwiseOp,
     Partial,
     binary,
+    conjugate,
     elementwise_composite,
     elementwise_op,
     unary,
@@ -44,10 +45,6 @@ def _over(y: Tensor, x: Tensor, limit: float) -> Tensor:
     return ops.select(at_zero, limit, y / ops.select(at_zero, 1, x))
 
 
-def _digamma(x: Array) -> Array:
-    return np.where(x == 0, np.nan, scipy_special("psi")(x))
-
-
 def _fresnel(index: int) -> Callable[[Array], Array]:
     return lambda x: scipy_special("fresnel")(x)[index]
 
@@ -56,7 +53,7 @@ def _trigamma(x: Tensor) -> Tensor:
     return ops.cast_to(polygamma(1, ops.widened(x)), x.dtype)
 
 
-digamma = _special("Digamma", _digamma, lambda g, y, x: g * _trigamma(x))
+digamma = _special("Digamma", "psi", lambda g, y, x: g * _trigamma(x))
 erfinv = _special("Erfinv", "erfinv", lambda g, y, x: g * (math.pi**0.5 / 2) * ops.exp(y * y))
 ndtri = _special("Ndtri", "ndtri", lambda g, y, x: g * math.tau**0.5 * ops.exp(y * y / 2))
 dawsn = _special("Dawsn", "dawsn", lambda g, y, x: g * (1 - 2 * x * y))
@@ -217,17 +214,21 @@ xlog1py.partials(
 # The gradients that TensorFlow's graphs hold as ops of their own
 
 
-def _gradient_op(name: str, forward: str) -> ElementwiseOp:
-    """Defines the op that applies a gradient rule which needs the result alone."""
+def _gradient_op(name: str, forward: str, conjugates: bool = True) -> ElementwiseOp:
+    """Defines the op that applies a gradient rule which needs the result alone.
+
+    The rule conjugates the result, whereas some of these ops leave that to their caller.
+    """
 
     def body(y: Tensor, dy: Tensor) -> Tensor:
+        y = y if conjugates else conjugate(y)
         return OPS[forward].input_gradients["x"](dy, y, y)
 
     return ElementwiseOp(Kind.COMPOSITE, f"{name}(y: T, dy: T) -> z: T", body, T=INEXACT)
 
 
-tanh_grad = _gradient_op("TanhGrad", "Tanh")
-sigmoid_grad = _gradient_op("SigmoidGrad", "Sigmoid")
+tanh_grad = _gradient_op("TanhGrad", "Tanh", conjugates=False)
+sigmoid_grad = _gradient_op("SigmoidGrad", "Sigmoid", conjugates=False)
 sqrt_grad = _gradient_op("SqrtGrad", "Sqrt")
 rsqrt_grad = _gradient_op("RsqrtGrad", "Rsqrt")
 reciprocal_grad = _gradient_op("ReciprocalGrad", "Reciprocal")

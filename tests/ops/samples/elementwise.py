@@ -6,6 +6,7 @@ from ops.sample import Sample, booleans, distinct, integers, normal, positive, u
 
 inf, nan = np.inf, np.nan
 EDGES = np.float32([0, -0.0, 1, -1, 1e-20, 100, -100, inf, -inf, nan])
+DOUBLE = normal(3, dtype="complex128")
 HALFWAY = np.float32([-2.5, -1.5, -0.5, 0.3, 0.5, 1.5, 2.7])
 
 EVERYWHERE = "Neg Abs Sign Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Sigmoid Erf Erfc Square"
@@ -50,7 +51,11 @@ SAMPLES = (
     Sample("Add", x=["a", "b"], y="c", about="strings"),
     *(at_edges(name, x=EDGES[:, None], y=EDGES) for name in ("RealDiv", "DivNoNan", "MulNoNan")),
     *(Sample(name, x=[[7.3], [-7.3]], y=[2.0, -2.0, 1.5]) for name in STEPPED.split()),
-    *(Sample(name, x=[1], y=[0], raises=InvalidArgumentError) for name in STEPPED.split()),
+    *(Sample(name, x=[1], y=[0], raises=InvalidArgumentError) for name in ("FloorDiv", "FloorMod")),
+    *(
+        Sample(name, x=[1], y=[0], raises=InvalidArgumentError, unlike_tensorflow="InternalError.")
+        for name in ("TruncateDiv", "TruncateMod")
+    ),
     Sample("FloorDiv", x=[1.0, -1.0, 0.0, 1.0], y=[0.0, 0.0, 0.0, 0.1], about="rounded quotient"),
     Sample("Pow", x=positive(2, 3), y=positive(3)),
     Sample("Pow", x=complex_normal(3), y=complex_normal(3)),
@@ -91,11 +96,14 @@ SAMPLES = (
     Sample("Bitcast", input=integers(3, 2), type="int64"),
     Sample("Bitcast", input=integers(2, 3), type="int64", raises=InvalidArgumentError),
     Sample("Conj", input=complex_normal(3)),
-    *(Sample(name, input=complex_normal(3), sweep=False) for name in ("Real", "Imag", "Angle")),
-    Sample("Real", input=normal(3, dtype="complex128"), Tout="float64"),
-    Sample("ComplexAbs", x=complex_normal(3), sweep=False),
-    Sample("Complex", real=normal(2, 1), imag=normal(3), sweep=False),
-    Sample("Complex", real=[1.0], imag=[inf], about="infinite part"),
+    *(
+        Sample(name, input=DOUBLE, Tout="float64", sweep=False)
+        for name in ("Real", "Imag", "Angle")
+    ),
+    Sample("ComplexAbs", x=DOUBLE, Tout="float64", sweep=False),
+    Sample("ComplexAbs", x=complex_normal(3), smooth=False, about="single precision"),
+    Sample("Complex", real=DOUBLE.real[:, None], imag=DOUBLE.imag, Tout="complex128", sweep=False),
+    Sample("Complex", real=[1.0], imag=[inf], smooth=False, about="infinite part"),
     Sample("AddN", inputs=[normal(2, 3), normal(2, 3), normal(2, 3)]),
     Sample("AddN", inputs=[normal(2)], about="one input"),
     Sample("AddN", inputs=[normal(2), normal(1)], raises=InvalidArgumentError),

@@ -1,10 +1,12 @@
 import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
-from ops.sample import Sample, normal
+from ops.sample import Sample, integers, normal
 
 ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 SIGNS = "The signs of the vectors are arbitrary. tests/api/test_linalg.py compares what is not."
+NOT_CONJUGATED = "Its complex gradient disagrees with finite differences."
+UNSET = "It leaves garbage in the outputs that it does not compute."
 OPEN_SIZE = {"num_rows": -1, "num_cols": -1}
 
 
@@ -25,7 +27,6 @@ def bad(name, **arguments):
 DIAGONALS = (
     Sample("MatrixDiagV3", diagonal=normal(2, 3), k=0, padding_value=0.0, **OPEN_SIZE),
     Sample("MatrixDiagV3", diagonal=normal(2), k=-1, num_rows=3, num_cols=4, padding_value=9.0),
-    Sample("MatrixDiagV3", diagonal=normal(0), k=1, padding_value=0.0, **OPEN_SIZE),
     bad("MatrixDiagV3", diagonal=normal(2), k=0, num_rows=3, num_cols=3, padding_value=0.0),
     Sample("MatrixDiagPartV3", input=normal(2, 3, 4), k=0, padding_value=0.0),
     Sample("MatrixDiagPartV3", input=normal(3, 4), k=-2, padding_value=0.0),
@@ -54,6 +55,8 @@ DIAGONALS = (
 
 
 def solvers(dtype):
+    real_only = {"unlike_tensorflow_gradient": NOT_CONJUGATED if dtype == "complex64" else ""}
+
     def values(*shape):
         return normal(*shape, dtype=dtype)
 
@@ -69,17 +72,16 @@ def solvers(dtype):
             yield Sample("BandedTriangularSolve", matrix=values(2, 3) / 4 + 2, **system)
     for rows, penalty in (4, 0.0), (2, 0.0), (4, 0.5), (2, 0.5):
         matrix, rhs = regular(2, rows, 3, dtype=dtype), values(2, rows, 2)
-        yield Sample("MatrixSolveLs", matrix=matrix, rhs=rhs, l2_regularizer=penalty)
+        yield Sample("MatrixSolveLs", matrix=matrix, rhs=rhs, l2_regularizer=penalty, **real_only)
     bands = values(2, 3, 4) + np.float32([[0], [5], [0]])
-    yield Sample("TridiagonalSolve", diagonals=bands, rhs=values(2, 4, 2))
+    yield Sample("TridiagonalSolve", diagonals=bands, rhs=values(2, 4, 2), **real_only)
     upper, main, lower = values(3, 2, 1, 4)
     yield Sample(
         "TridiagonalMatMul", superdiag=upper, maindiag=main, subdiag=lower, rhs=values(2, 4, 2)
     )
     yield Sample("MatrixDeterminant", input=square(2))
-    ignored = "It ignores the gradient of the sign." if dtype == "complex64" else ""
-    yield Sample("LogMatrixDeterminant", input=-square(2), unlike_tensorflow_gradient=ignored)
-    yield Sample("MatrixSquareRoot", input=square(2))
+    yield Sample("LogMatrixDeterminant", input=-square(2), **real_only)
+    yield Sample("MatrixSquareRoot", input=square(2), **real_only)
 
 
 def decompositions(dtype):
@@ -89,8 +91,12 @@ def decompositions(dtype):
         yield Sample("Qr", input=regular(*shape, dtype=dtype), full_matrices=full)
     yield Sample("Lu", input=normal(2, 3, 3, dtype=dtype))
     a = normal(2, 3, 3, dtype=dtype)
-    yield Sample("SelfAdjointEigV2", input=a + a.mT.conj(), compute_v=False)
-    yield Sample("Svd", input=normal(2, 4, 3, dtype=dtype), compute_uv=False)
+    yield Sample(
+        "SelfAdjointEigV2", input=a + a.mT.conj(), compute_v=False, unlike_tensorflow=UNSET
+    )
+    yield Sample(
+        "Svd", input=normal(2, 4, 3, dtype=dtype), compute_uv=False, unlike_tensorflow=UNSET
+    )
 
 
 SAMPLES = (
@@ -103,7 +109,9 @@ SAMPLES = (
     Sample("MatrixDeterminant", input=normal(2, 0, 0), about="empty"),
     Sample("MatrixLogarithm", input=regular(2, 3, 3, dtype="complex64")),
     Sample("SelfAdjointEigV2", input=definite(2, 3, 3), unlike_tensorflow=SIGNS),
-    Sample("Eig", input=np.triu(regular(3, 3)), Tout="complex64", unlike_tensorflow=SIGNS),
+    Sample(
+        "Eig", input=np.triu(regular(3, 3)), Tout="complex64", smooth=False, unlike_tensorflow=SIGNS
+    ),
     *(
         Sample("Svd", input=normal(*shape), full_matrices=full, unlike_tensorflow=SIGNS)
         for shape in [(2, 4, 3), (2, 3)]

@@ -45,7 +45,13 @@ SAMPLES = (
     Sample("BatchMatMulV2", x=normal(2, 2, 2), y=normal(3, 2, 2), raises=InvalidArgumentError),
     Sample("BatchMatMul", x=normal(2, 2, 3), y=normal(2, 4, 3), adj_y=True),
     Sample("Cross", a=normal(2, 3), b=normal(2, 3)),
-    Sample("Cross", a=normal(2), b=normal(2), raises=InvalidArgumentError),
+    Sample(
+        "Cross",
+        a=normal(2),
+        b=normal(2),
+        raises=InvalidArgumentError,
+        unlike_tensorflow="It raises FailedPreconditionError.",
+    ),
     einsum("bij,bjk->bki", (2, 2, 3), (2, 3, 4)),
     einsum("abc,cde->abde", (2, 1, 3), (3, 2, 2)),
     einsum("bqhd,bkhd->bhqk", (2, 3, 2, 2), (2, 1, 2, 2)),
@@ -63,5 +69,5 @@ SAMPLES = (
     Sample("Einsum", inputs=[normal(2, 3, dtype="complex64")] * 2, equation="ij,kj->ik"),
     einsum("ij,jk->ik", (2, 3), (2, 3), raises=InvalidArgumentError),
     einsum("ij->i", (2,), raises=InvalidArgumentError),
-    einsum("i->j", (2,), raises=InvalidArgumentError),
+    einsum("i->j", (2,), raises=InvalidArgumentError, unlike_tensorflow="It accepts this."),
 )

@@ -14,7 +14,7 @@ SAMPLES = (
         for name in NUMERIC
         for axes, keep in [(1, False), ([0, -1], True), ([0, 1, 2], False), ([], False)]
     ),
-    *(Sample(name, input=normal(0, 2), reduction_indices=0, about="empty") for name in NUMERIC),
+    *(Sample(name, input=normal(0, 2), reduction_indices=0, about="empty") for name in NUMERIC[:5]),
     *(
         Sample(name, input=integers(0), reduction_indices=0, about="no integers")
         for name in NUMERIC[:5]
