@@ -1,5 +1,7 @@
 """tf.dtypes: the element types."""
 
+from headrace.api.math._limiting import cast, saturate_cast
+from headrace.api.math._pointwise import complex
 from headrace.api.top.basics import double, half
 from headrace.core.dtypes import (
     DType,
@@ -29,6 +31,8 @@ __all__ = [
     "as_dtype",
     "bfloat16",
     "bool",
+    "cast",
+    "complex",
     "complex64",
     "complex128",
     "double",
@@ -41,6 +45,7 @@ __all__ = [
     "int32",
     "int64",
     "resource",
+    "saturate_cast",
     "string",
     "uint8",
     "uint16",

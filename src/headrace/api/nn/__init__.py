@@ -1,6 +1,8 @@
 """tf.nn: activations, convolution, pooling, normalisation, embeddings and losses."""
 
 from headrace.api.math import sigmoid, tanh
+from headrace.api.math._norms import l2_normalize
+from headrace.api.math._reducing import zero_fraction
 from headrace.api.nn import experimental
 from headrace.api.nn._activations import (
     crelu,
@@ -97,6 +99,7 @@ __all__ = [
     "gelu",
     "in_top_k",
     "l2_loss",
+    "l2_normalize",
     "leaky_relu",
     "local_response_normalization",
     "log_poisson_loss",
@@ -131,6 +134,7 @@ __all__ = [
     "weighted_cross_entropy_with_logits",
     "weighted_moments",
     "with_space_to_batch",
+    "zero_fraction",
 ]
 
 lrn = local_response_normalization
