@@ -1,0 +1,71 @@
+"""Gives a TensorFlow 1 namespace the names of TensorFlow 2, some moved and some re-signed.
+
+A table maps each such name to the path of the TensorFlow 2 function, followed by the old
+parameters if they differ. Among those, `old>new` is another name for a parameter, `~name` is a hint
+about performance or placement, and `!name` is not implemented.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from functools import reduce, wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import headrace
+from headrace.api._loading import not_implemented
+
+
+def inherit(module: str, table: Mapping[str, str]) -> Callable[[str], Any]:
+    """The `__getattr__` of a module within tf.compat.v1."""
+    prefix = module.partition(".v1")[2].lstrip(".")
+
+    def look_up(name: str) -> Any:
+        namespace = vars(sys.modules[module])
+        if name.startswith("_") and name != "__version__":
+            raise AttributeError(name)
+        if "__path__" in namespace and find_spec(f"{module}.{name}"):
+            return import_module(f"{module}.{name}")
+        path, *parameters = table.get(name, f"{prefix}.{name}".lstrip(".")).split()
+        try:
+            value: Any = reduce(getattr, path.split("."), headrace)
+        except AttributeError:
+            raise not_implemented(f"{module.replace('headrace.api', 'tf')}.{name}") from None
+        return namespace.setdefault(name, _resigned(value, parameters) if parameters else value)
+
+    return look_up
+
+
+def moved(namespace: str, names: str) -> dict[str, str]:
+    """Table entries for names that TensorFlow 2 keeps only in a namespace."""
+    return {name: f"{namespace}.{name}" for name in names.split()}
+
+
+def _resigned(function: Callable[..., Any], parameters: list[str]) -> Callable[..., Any]:
+    current = inspect.signature(function).parameters
+    targets = {item.lstrip("~!").partition(">")[0]: item.rpartition(">")[2] for item in parameters}
+    optional = {name: p.default for name, p in current.items() if p.default is not p.empty}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature(
+        [inspect.Parameter(name, kind, default=optional.get(name)) for name in targets]
+    )
+
+    @wraps(function)
+    def older(*args: Any, **kwargs: Any) -> Any:
+        passed, given_as = {}, {}
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            target = targets[name]
+            if value is None or target.startswith("~"):
+                continue
+            if target.startswith("!"):
+                raise NotImplementedError(f"{function.__name__}'s {name} is not implemented.")
+            if given_as.setdefault(target, name) != name:
+                raise ValueError(f"Give {given_as[target]} or {name}, not both: they are synonyms.")
+            passed[target] = value
+        return function(**passed)
+
+    older.__signature__ = signature  # type: ignore[attr-defined]
+    return older

@@ -1,0 +1,39 @@
+"""The names that TensorFlow 1 has in several namespaces, in the notation of `_inheriting`."""
+
+from __future__ import annotations
+
+_REDUCING = "input_tensor axis keepdims name reduction_indices>axis keep_dims>keepdims"
+_REPORTING = "!data summarize message name"
+
+MATH = {
+    **{
+        f"reduce_{kind}": f"reduce_{kind} {_REDUCING}"
+        for kind in ("all", "any", "logsumexp", "max", "mean", "min", "prod", "sum")
+    },
+    "argmax": "argmax input axis name dimension>axis output_type",
+    "argmin": "argmin input axis name dimension>axis output_type",
+    "count_nonzero": """math.count_nonzero input_tensor>input axis keepdims dtype name
+        reduction_indices>axis keep_dims>keepdims input""",
+    "confusion_matrix": "math.confusion_matrix labels predictions num_classes dtype name weights",
+}
+
+NN = {
+    "in_top_k": "nn.in_top_k predictions targets k name",
+    "l2_normalize": "math.l2_normalize x axis epsilon name dim>axis",
+    "log_softmax": "nn.log_softmax logits axis name dim>axis",
+    "softmax": "nn.softmax logits axis name dim>axis",
+}
+
+ASSERTIONS = {
+    **{
+        f"assert_{relation}": f"debugging.assert_{relation} x y {_REPORTING}"
+        for relation in ("equal", "greater", "greater_equal", "less", "less_equal", "none_equal")
+    },
+    **{
+        f"assert_{sign}": f"debugging.assert_{sign} x {_REPORTING}"
+        for sign in ("negative", "non_negative", "non_positive", "positive")
+    },
+    "assert_near": f"debugging.assert_near x y rtol atol {_REPORTING}",
+    "assert_rank": "debugging.assert_rank x rank !data ~summarize message name",
+    "assert_rank_at_least": "debugging.assert_rank_at_least x rank !data ~summarize message name",
+}

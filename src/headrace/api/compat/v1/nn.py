@@ -1,0 +1,91 @@
+"""tf.compat.v1.nn."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace.api import nn
+from headrace.api.compat.v1 import _tables
+from headrace.api.compat.v1._inheriting import inherit
+from headrace.api.top.math import matmul
+from headrace.core.conversion import convert
+from headrace.core.tensor import Tensor
+from headrace.graph.scopes import name_scope
+from headrace.ops import movement
+
+__all__ = ["dropout", "relu_layer", "softmax_cross_entropy_with_logits", "xw_plus_b"]
+
+_POOLING = "value>input ksize strides padding data_format name input"
+_TRANSPOSED = """value>input filter>filters output_shape strides padding data_format name input
+    filters dilations"""
+_RATE = "strides padding rate>dilations name data_format dilations"
+_INHERITED = {
+    **_tables.NN,
+    "avg_pool": f"nn.avg_pool2d {_POOLING}",
+    "avg_pool2d": f"nn.avg_pool2d {_POOLING}",
+    "avg_pool_v2": "nn.avg_pool",
+    "conv1d": """nn.conv1d value>input filters stride padding ~use_cudnn_on_gpu data_format name
+        input dilations""",
+    "conv2d": """nn.conv2d input filter>filters strides padding ~use_cudnn_on_gpu data_format
+        dilations name filters""",
+    "conv2d_transpose": f"nn.conv2d_transpose {_TRANSPOSED}",
+    "conv3d": "nn.conv3d input filter>filters strides padding data_format dilations name filters",
+    "conv3d_transpose": f"nn.conv3d_transpose {_TRANSPOSED}",
+    "convolution": """nn.convolution input filter>filters padding strides dilation_rate>dilations
+        name data_format filters dilations""",
+    "crelu": "nn.crelu features name axis",
+    "depthwise_conv2d": f"nn.depthwise_conv2d input filter {_RATE}",
+    "embedding_lookup": """nn.embedding_lookup params ids !partition_strategy name
+        ~validate_indices max_norm""",
+    "max_pool": f"nn.max_pool2d {_POOLING}",
+    "max_pool_v2": "nn.max_pool",
+    "max_pool_with_argmax": """nn.max_pool_with_argmax input ksize strides padding data_format
+        Targmax>output_dtype name output_dtype include_batch_in_index""",
+    "moments": "nn.moments x axes shift name keep_dims>keepdims keepdims",
+    "pool": """nn.pool input window_shape pooling_type padding dilation_rate>dilations strides name
+        data_format dilations""",
+    "separable_conv2d": f"nn.separable_conv2d input depthwise_filter pointwise_filter {_RATE}",
+    "softmax_cross_entropy_with_logits_v2": """nn.softmax_cross_entropy_with_logits labels logits
+        axis name dim>axis""",
+    "sufficient_statistics": """nn.sufficient_statistics x axes shift keep_dims>keepdims name
+        keepdims""",
+    "weighted_cross_entropy_with_logits": """nn.weighted_cross_entropy_with_logits labels logits
+        pos_weight name targets>labels""",
+    "weighted_moments": """nn.weighted_moments x axes frequency_weights name keep_dims>keepdims
+        keepdims""",
+}
+__getattr__ = inherit(__name__, _INHERITED)
+
+
+def dropout(
+    x: Any,
+    keep_prob: Any = None,
+    noise_shape: Any = None,
+    seed: int | None = None,
+    name: str | None = None,
+    rate: Any = None,
+) -> Tensor:
+    """Keeps each element with the probability `keep_prob`, or 1 - `rate`, and scales it up."""
+    if (keep_prob is None) == (rate is None):
+        raise ValueError("dropout needs either keep_prob or rate.")
+    return nn.dropout(x, 1.0 - keep_prob if rate is None else rate, noise_shape, seed, name)
+
+
+def softmax_cross_entropy_with_logits(
+    labels: Any = None, logits: Any = None, dim: int = -1, name: str | None = None, axis: Any = None
+) -> Tensor:
+    """Cross entropy against a softmax, with no gradient for the labels."""
+    fixed = movement.stop_gradient(convert(labels))
+    return nn.softmax_cross_entropy_with_logits(fixed, logits, dim if axis is None else axis, name)
+
+
+def xw_plus_b(x: Any, weights: Any, biases: Any, name: str | None = None) -> Tensor:
+    """`x @ weights + biases`."""
+    with name_scope(name or "xw_plus_b") as scope:
+        return nn.bias_add(matmul(x, weights), biases, name=scope)
+
+
+def relu_layer(x: Any, weights: Any, biases: Any, name: str | None = None) -> Tensor:
+    """`relu(x @ weights + biases)`."""
+    with name_scope(name or "relu_layer") as scope:
+        return nn.relu(xw_plus_b(x, weights, biases), name=scope)

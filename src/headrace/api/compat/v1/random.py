@@ -1,0 +1,14 @@
+"""tf.compat.v1.random."""
+
+from headrace.api.compat.v1._graphs import set_random_seed
+from headrace.api.compat.v1._inheriting import inherit
+
+__all__ = ["set_random_seed"]
+
+__getattr__ = inherit(
+    __name__,
+    {
+        "multinomial": "random.categorical logits num_samples seed name output_dtype>dtype",
+        "poisson": "random.poisson lam shape dtype seed name",
+    },
+)
