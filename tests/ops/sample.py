@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.api.raw_ops import keyword_for
+from headrace.api.raw_ops._functions import keyword_for
 from headrace.core import dtypes
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.op import Op

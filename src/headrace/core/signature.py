@@ -152,6 +152,9 @@ class Signature:
                     f"{self.name} needs {arg.name} to be {needed.name}, but it is {dtype.name}. "
                     "Use tf.cast to change it."
                 )
+        for arg in self.inputs:
+            if arg.count and not (arg.fixed or arg.type in types or arg.type in attrs):
+                raise InvalidArgumentError(f"{self.name} needs at least one tensor in {arg.name}.")
         for name, dtype in types.items():
             if dtype not in (allowed := self.allowed.get(name, dtypes.ALL)):
                 listed = ", ".join(sorted(option.name for option in allowed))

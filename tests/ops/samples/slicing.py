@@ -80,7 +80,7 @@ SAMPLES = (
     Sample("GatherNd", params=normal(2, 3), indices=[[0, -1]], raises=Invalid),
     Sample("GatherNd", params=normal(2), indices=[[0, 0]], raises=Invalid),
     Sample("Where", input=normal(2, 3) * booleans(2, 3)),
-    Sample("Where", input=True),
+    Sample("Where", input=True, expect=[[]], about="TensorFlow refuses a scalar"),
     scattering("TensorScatterUpdate", indices=[[0, 2], [1, 0], [1, 2]]),
     scattering("TensorScatterUpdate", indices=[[0, 2], [1, 0], [2, 0]], raises=Invalid),
     scattering("TensorScatterUpdate", updates=normal(3, 1), raises=Invalid),

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.core import dtypes
-from headrace.core.conversion import convert, is_tensor_like
+from headrace.core.conversion import constant, convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.registry import OPS
 from headrace.core.spec import as_axis
-from headrace.core.tensor import Tensor
+from headrace.core.state import using_stack
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.ops import creation, movement
 from headrace.ops.sizes import as_vector, in_dtype, shape_of, static_rank
 
@@ -90,7 +91,16 @@ def range(
     wanted = None if dtype is None else as_dtype(dtype)
     bounds = [convert(bound, None if is_tensor_like(bound) else wanted) for bound in given]
     wanted = wanted or max((bound.dtype for bound in bounds), key=_range_precedence)
-    return creation.range_(*(in_dtype(bound, wanted) for bound in bounds), name=name)
+    return creation.range_(*(_range_bound(bound, wanted) for bound in bounds), name=name)
+
+
+def _range_bound(bound: Tensor, dtype: DType) -> Tensor:
+    """Inference does not follow floats through a cast, so a known bound is cast at once."""
+    if bound.dtype is not dtype and (value := bound.spec.constant) is not None:
+        with using_stack():
+            cast = in_dtype(EagerTensor(value, bound.dtype), dtype)
+        return constant(cast._array, dtype)
+    return in_dtype(bound, dtype)
 
 
 def _range_precedence(dtype: DType) -> int:
@@ -158,11 +168,13 @@ def one_hot(
             f"tf.one_hot needs on_value, off_value and dtype to agree, but has {found}."
         )
     result = found.pop() if found else dtypes.float32
+    if result is dtypes.string and (on is None or off is None):
+        raise TypeError("tf.one_hot needs both on_value and off_value to make strings.")
     return creation.one_hot(
         indices,
         depth,
         creation.one(result) if on is None else on,
-        convert(0, result) if off is None else off,
+        creation.zero(result) if off is None else off,
         axis=-1 if axis is None else axis,
         name=name or "one_hot",
     )

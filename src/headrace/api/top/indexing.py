@@ -11,7 +11,7 @@ from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement, scatter
 from headrace.ops import gather as gathering
-from headrace.ops.sizes import in_dtype, sizes, static_ints
+from headrace.ops.sizes import in_dtype, size_along, sizes, static_ints
 
 __all__ = [
     "boolean_mask",
@@ -79,12 +79,13 @@ def gather_nd(
 
 def _with_batch_coordinates(params: Tensor, indices: Tensor, batch: int) -> Tensor:
     rows = sizes(indices)[:-1]
-    fits = 0 < batch <= len(rows) and params.shape.rank not in range(batch + 1)
-    if not fits or not params.shape[:batch].is_compatible_with(indices.shape[:batch]):
+    if not 0 < batch <= len(rows) or params.shape.rank in range(batch + 1):
         raise ValueError(
             f"tf.gather_nd cannot use batch_dims={batch} with params of shape {params.shape} "
             f"and indices of shape {indices.shape}."
         )
+    # The batch sizes are those of the params, so that the join refuses indices with others.
+    rows[:batch] = [size_along(params, axis) for axis in range(batch)]
     columns = []
     for axis in range(batch):
         places = in_dtype(creation.range_(0, rows[axis], 1), indices.dtype)

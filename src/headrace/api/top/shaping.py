@@ -13,7 +13,6 @@ from headrace.core.shapes import TensorShape
 from headrace.core.spec import Spec, broadcast_dims, dims_of
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement, padding, permuting, slicing
-from headrace.ops.sizes import as_vector
 
 __all__ = [
     "broadcast_dynamic_shape",
@@ -37,7 +36,10 @@ __all__ = [
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1, for whatever is left."""
-    return movement.reshape(tensor, as_vector(shape), name=name)
+    vector = convert(shape, hint=dtypes.int32)
+    if vector.ndim == 0:
+        raise ValueError(f"tf.reshape needs a list of sizes, not the scalar {shape}.")
+    return movement.reshape(convert(tensor), vector, name=name)
 
 
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:

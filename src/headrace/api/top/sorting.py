@@ -10,7 +10,7 @@ from headrace.core.dtypes import as_dtype
 from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.ops import movement, sorting
-from headrace.ops.sizes import shape_of, size_along, static_ints, static_rank
+from headrace.ops.sizes import shape_of, static_ints, static_rank
 
 __all__ = ["argsort", "searchsorted", "sort", "unique", "unique_with_counts"]
 
@@ -67,15 +67,13 @@ def _sorted(values: Any, axis: Any, direction: str, positions: bool) -> Tensor:
         raise ValueError(f"The direction of a sort is ASCENDING or DESCENDING, not {direction!r}.")
     x = convert(values)
     (along,) = static_ints(convert(axis))
-    perm = None
+    count, perm = shape_of(x)[along], None
     if along != -1:
-        perm = list(range(rank := static_rank(x)))
-        if not -rank <= along < rank:
-            raise ValueError(f"Cannot sort along axis {along} of shape {x.shape}.")
+        perm = list(range(static_rank(x)))
         perm[along], perm[-1] = perm[-1], perm[along]
         x = movement.transpose(x, perm)
     keys = _reversed_order(x) if direction == "ASCENDING" else x
-    result, indices = sorting.top_k(keys, size_along(x, -1))
+    result, indices = sorting.top_k(keys, count)
     if positions:
         result = indices
     elif direction == "ASCENDING":

@@ -1,4 +1,4 @@
-"""tf.raw_ops: every op as a function that takes its inputs and attributes by name."""
+"""Makes the function for an op from its signature."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.api._loading import not_implemented
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.op import Op
-from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.state import using_stack
 from headrace.graph.graph import newest_operation
@@ -79,7 +77,7 @@ def keyword_for(op: Op, name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
 
 
-def _function(op: Op) -> Callable[..., Any]:
+def function_for(op: Op) -> Callable[..., Any]:
     signature, empty = op.signature, inspect.Parameter.empty
     # An attribute that is the type of an input comes from that input.
     implied = {arg.type: arg for arg in signature.inputs if arg.type in signature.declared}
@@ -122,18 +120,3 @@ def _function(op: Op) -> Callable[..., Any]:
     function.__doc__ = op.__doc__
     vars(function)["__signature__"] = parameters
     return function
-
-
-def __getattr__(name: str) -> Any:
-    try:
-        op = OPS[name] if name[:1].isupper() else None
-    except KeyError:
-        op = None
-    if op is None:
-        raise not_implemented(f"tf.raw_ops.{name}")
-    function = globals()[name] = _function(op)
-    return function
-
-
-def __dir__() -> list[str]:
-    return sorted(OPS.complete())
