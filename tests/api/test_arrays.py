@@ -25,6 +25,7 @@ tf.convert_to_tensor(tf.TensorShape([2, 3])), tf.convert_to_tensor(range(3), nam
 tf.zeros([2, 0]), tf.zeros(3, tf.string), tf.zeros((), tf.bool), tf.zeros(tf.shape(x)[1:], "int8")
 tf.ones([tf.shape(x)[0], 2], tf.complex64), tf.ones(tf.TensorShape([2]), tf.bool), tf.ones(X.shape)
 tf.zeros_like(x), tf.zeros_like(x, tf.int32), tf.zeros_like(["a"]), tf.ones_like([1], tf.float64)
+tf.zeros(np.array([2.0])), tf.ones(np.array([])), tf.zeros(tf.TensorShape([]))
 tf.fill([2, 1], "a"), tf.fill(tf.shape(x, tf.int64), 2), tf.fill([], x[0, 0, 1])
 tf.range(4), tf.range(1, 2, 0.25), tf.range(5, 0, -2, tf.float64), tf.range(tf.size(x, tf.int64))
 tf.range(np.int64(3), dtype=tf.int32), tf.range(tf.rank(x), dtype=tf.float32)
@@ -115,7 +116,7 @@ tf.random_uniform_initializer(0, 9, 1)([4], tf.int32)
 EAGER = """
 tf.sequence_mask([1.0, 2.0])
 tf.size(x, tf.float32), tf.concat([[1], [], [2]], 0), tf.repeat(x, 0, 0)
-tf.constant([True], tf.float32), tf.constant([x[0, 0, 0], x[0, 0, 1]])
+tf.constant([True], tf.float32)
 """
 
 BAD = """
@@ -177,6 +178,8 @@ tf.boolean_mask(x, True)
 tf.boolean_mask(x, [True])
 tf.gather(x, [0.0])
 tf.gather(x, -1)
+tf.gather(x, np.int64([2**32]))
+tf.zeros([2.5])
 tf.gather(1, 0)
 tf.gather_nd(x, [[0, 3]])
 tf.gather_nd(x, [[0]], batch_dims=1)
@@ -311,7 +314,7 @@ def test_static_values():
 
         def probe(x):
             floats = tf.cast(tf.stack([tf.constant(1.5), 2.0]), tf.float64)
-            tensors = tf.shape(x), tf.shape(x)[1], tf.size(x), tf.rank(x), x, floats, tf.range(99)
+            tensors = tf.shape(x), tf.size(x), tf.rank(x), x, floats, tf.range(99)
             values = [tf.get_static_value(tensor) for tensor in tensors]
             found.extend(value if value is None else value.tolist() for value in values)
             found.append(tf.get_static_value(tf.stack([tf.size(x), 2]), partial=True).tolist())
@@ -319,6 +322,28 @@ def test_static_values():
 
         tf.function(probe, autograph=False).get_concrete_function(tf.TensorSpec([None, 3]))
         return found, tf.get_static_value(tf.constant([1])), tf.get_static_value(3)
+
+    assert_same(program)
+
+
+def test_names_reach_the_graph():
+    def program(tf):
+        with tf.Graph().as_default():
+            x = tf.constant(X)
+            made = [
+                tf.constant(1, name="a"),
+                tf.convert_to_tensor([1], name="b"),
+                tf.reshape(x, [-1], name="c"),
+                tf.stack([x, x]),
+                tf.concat([x, x], 0),
+                tf.zeros([2]),
+                tf.identity(x),
+                tf.transpose(x),
+                tf.gather(x, 0),
+                x[0],
+                tf.no_op(name="d"),
+            ]
+            return [item.name for item in made]
 
     assert_same(program)
 

@@ -72,6 +72,8 @@ def as_array(
     wanted = dtype or hint
     if type(value) in (float, int) and wanted and wanted.kind == "f" and abs(value) <= _MODEST:
         return np.array(value, wanted.numpy), wanted
+    if (wanted is None or wanted is dtypes.int32) and _is_sizes(value):
+        return np.array(value, np.int32), dtypes.int32
     if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
         array = np.asarray(value)
         if array.dtype != object:
@@ -80,6 +82,15 @@ def as_array(
             hint = hint or dtypes.string
         value = array.tolist() if array.size else np.empty(array.shape)
     return _from_python(value, dtype, hint)
+
+
+def _is_sizes(value: Any) -> bool:
+    """Whether the value is like most axes and shapes: a few integers that need no range check."""
+    items = value if type(value) in (list, tuple) else (value,)
+    for item in items:
+        if type(item) is not int or not -(1 << 31) <= item < 1 << 31:
+            return False
+    return bool(items)
 
 
 def _from_tensor_like(value: Any, dtype: DType | None, hint: DType | None) -> Tensor | None:
@@ -114,6 +125,9 @@ def _from_numpy(array: Array, dtype: DType | None, hint: DType | None) -> tuple[
     own = as_dtype(array.dtype)
     if dtype is None:
         dtype = hint if hint and hint.kind in _MAY_BECOME[own.kind] else own
+        # An index that wrapped around would address another element, instead of being refused.
+        if dtype is not own and array.size and not _fits(array, dtype):
+            dtype = own
     if (own is dtypes.string) != (dtype.kind == "O"):
         raise TypeError(f"An array of dtype {array.dtype} cannot become {dtype.name}.")
     if own is dtypes.string:

@@ -15,9 +15,9 @@ from headrace.core.op import NEVER, composite_op, core_op
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_shape, known
 from headrace.core.tensor import Tensor, boxed
-from headrace.ops import movement
+from headrace.ops import elementwise, movement
 from headrace.ops.arguments import elements, inserted, scalar_of, vector_of
-from headrace.ops.sizes import in_dtype, shape_of, static_rank, unbroadcast
+from headrace.ops.sizes import shape_of, static_rank, unbroadcast
 
 
 def zeros_array(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
@@ -142,11 +142,20 @@ def one_hot(
 ) -> Tensor:
     """Has on_value where the position along a new axis is the index, and off_value elsewhere."""
     wide = indices.dtype if indices.dtype in INDEX else dtypes.int32
-    indices, positions = in_dtype(indices, wide), in_dtype(range_(0, depth, 1), wide)
+    indices, positions = (
+        elementwise.cast_to(indices, wide),
+        elementwise.cast_to(range_(0, depth, 1), wide),
+    )
     if axis != -1:
         positions = movement.reshape(positions, [depth, *[1] * (static_rank(indices) - axis)])
     hot = OPS["Equal"](movement.expand_dims(indices, axis), positions)
     return OPS["SelectV2"](hot, on_value, off_value)
+
+
+@one_hot.kernel
+def _one_hot_kernel(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
+    hot = indices[..., None] == np.arange(depth)
+    return np.where(hot if axis == -1 else np.moveaxis(hot, -1, axis), on, off)
 
 
 @one_hot.without_gradient().shape

@@ -15,7 +15,7 @@ from headrace.core.op import core_op, host_op
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_axis, merge_dims, unknown_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement, scatter
+from headrace.ops import creation, elementwise, movement, scatter
 from headrace.ops.arguments import axis_of
 from headrace.ops.coordinates import (
     addressed_dims,
@@ -24,7 +24,7 @@ from headrace.ops.coordinates import (
     ignores_bad_indices,
     valid_coordinates,
 )
-from headrace.ops.sizes import in_dtype, shape_of, static_rank
+from headrace.ops.sizes import shape_of, static_rank
 
 _INDICES = INDEX | {dtypes.int16}
 
@@ -83,13 +83,15 @@ def _gather_gradient(
     static = axis.spec.ints()
     if static == (0,) and not batch_dims:
         return sliced_gradient(grad, indices, shape)
-    along = (static[0] if static else in_dtype(axis, dtypes.int32)) % movement.rank(params)
+    along = (static[0] if static else elementwise.cast_to(axis, dtypes.int32)) % movement.rank(
+        params
+    )
     batch = batch_dims + static_rank(indices) if batch_dims < 0 else batch_dims
     groups = shape[:batch], shape[batch:along], shape[along + 1 :], shape_of(indices)[batch:]
     count, outer, inner, picks = (OPS["Prod"](group, 0) for group in groups)
     size = shape[along]
     offsets = creation.range_(0, count, 1)[:, None] * size
-    rows = movement.reshape(in_dtype(indices, dtypes.int32), [count, picks]) + offsets
+    rows = movement.reshape(elementwise.cast_to(indices, dtypes.int32), [count, picks]) + offsets
     parts = movement.transpose(movement.reshape(grad, [count, outer, picks, inner]), [0, 2, 1, 3])
     totals = scatter.scatter_nd(rows[..., None], parts, [count * size, outer, inner])
     totals = movement.reshape(totals, [count, size, outer, inner])

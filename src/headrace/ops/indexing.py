@@ -12,8 +12,7 @@ from headrace.core.conversion import constant, convert, is_tensor_like
 from headrace.core.registry import HOOKS
 from headrace.core.state import state
 from headrace.core.tensor import EagerTensor, Tensor
-from headrace.ops import gather, slicing
-from headrace.ops.sizes import in_dtype
+from headrace.ops import elementwise, gather, slicing
 
 _INDEX_DTYPES = dtypes.INDEX | {dtypes.int16}
 _PLAIN = frozenset({int, type(None), type(...)})
@@ -105,7 +104,7 @@ def _vectors(columns: list[tuple[Any, ...]]) -> list[Tensor]:
     wide = any(abs(e) >> 31 if type(e) is int else e.dtype is dtypes.int64 for e in entries)
     dtype = dtypes.int64 if wide else dtypes.int32
     return [
-        convert([e if type(e) is int else in_dtype(e, dtype) for e in column], dtype)
+        convert([e if type(e) is int else elementwise.cast_to(e, dtype) for e in column], dtype)
         for column in columns
     ]
 

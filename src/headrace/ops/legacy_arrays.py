@@ -6,8 +6,8 @@ from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX
 from headrace.core.op import NEVER, composite_op
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, gather, movement, padding, scatter
-from headrace.ops.sizes import in_dtype, size_along, static_rank
+from headrace.ops import creation, elementwise, gather, movement, padding, scatter
+from headrace.ops.sizes import size_along, static_rank
 
 
 @composite_op("Concat(concat_dim: int32, values: N*T) -> output: T", T=ALL)
@@ -21,7 +21,7 @@ def legacy_concat(concat_dim: Tensor, values: list[Tensor]) -> Tensor:
 def concat_offset(concat_dim: Tensor, shapes: list[Tensor]) -> list[Tensor]:
     """Where each of the tensors with these shapes starts within their concatenation."""
     rank = size_along(shapes[0], 0)
-    along = in_dtype(creation.range_(0, rank, 1) == concat_dim % rank, shapes[0].dtype)
+    along = elementwise.cast_to(creation.range_(0, rank, 1) == concat_dim % rank, shapes[0].dtype)
     offsets = [creation.zeros_like(shapes[0])]
     for shape in shapes[:-1]:
         offsets.append(offsets[-1] + shape * along)
@@ -59,7 +59,7 @@ def _refuse_gradient(grad: Tensor, y: Tensor, x: Tensor, *, message: str) -> Ten
 def mirror_pad_grad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     """Folds the borders back, adding each element to the one that it mirrors."""
     for axis in range(static_rank(x)):
-        border = in_dtype(paddings[axis : axis + 1], dtypes.int32)
+        border = elementwise.cast_to(paddings[axis : axis + 1], dtypes.int32)
         size = size_along(x, axis) - border[0, 0] - border[0, 1]
         origins = padding.mirror_pad(creation.range_(0, size, 1), border, mode=mode)
         swap = list(range(static_rank(x)))

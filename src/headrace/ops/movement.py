@@ -31,9 +31,9 @@ from headrace.core.spec import (
     unknown_dims,
 )
 from headrace.core.tensor import Tensor, spec_of
-from headrace.ops import creation, slicing
+from headrace.ops import creation, elementwise, slicing
 from headrace.ops.arguments import axis_of, elements, inserted, vector_of
-from headrace.ops.sizes import in_dtype, shape_of, size_along, sizes, static_axis, unbroadcast
+from headrace.ops.sizes import shape_of, size_along, sizes, static_axis, unbroadcast
 
 
 @core_op("Const() -> output: dtype")
@@ -384,7 +384,9 @@ def _concat_shape(values: list[Spec], axis: Spec) -> Dims | None:
 @concat.gradient("values")
 def _concat_gradient(grad: Tensor, y: Tensor, values: list[Tensor], axis: Tensor) -> list[Tensor]:
     lengths = [size_along(value, axis) for value in values]
-    return slicing.split_v(grad, lengths, in_dtype(axis, dtypes.int32), num_split=len(values))
+    return slicing.split_v(
+        grad, lengths, elementwise.cast_to(axis, dtypes.int32), num_split=len(values)
+    )
 
 
 @core_op("Pack(values: N*T) -> output: T", T=ALL, on_sizes=True)

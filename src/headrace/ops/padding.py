@@ -10,9 +10,9 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, core_op
 from headrace.core.spec import Array, Dims, Spec
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement, slicing
+from headrace.ops import creation, elementwise, movement, slicing
 from headrace.ops.arguments import borders_of
-from headrace.ops.sizes import in_dtype, shape_of, sizes, static_rank, unbroadcast
+from headrace.ops.sizes import shape_of, sizes, static_rank, unbroadcast
 
 
 def _padded(x: Spec, paddings: Spec, op_name: str) -> Dims | None:
@@ -30,7 +30,7 @@ def _padded(x: Spec, paddings: Spec, op_name: str) -> Dims | None:
 )
 def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
     """Puts paddings[i, 0] copies of a value before axis i, and paddings[i, 1] after it."""
-    if paddings.shape != (x.ndim, 2) or value.ndim or (paddings < 0).any():
+    if paddings.shape != (x.ndim, 2) or value.ndim or min(paddings.flat, default=0) < 0:
         raise ValueError("The paddings or the value do not suit the input.")
     spans = list(zip(x.shape, paddings.tolist(), strict=True))
     shape = [before + size + after for size, (before, after) in spans]
@@ -68,7 +68,7 @@ def _pad_value_gradient(
 @composite_op("MirrorPad(input: T, paddings: Tpaddings) -> output: T", T=ALL, Tpaddings=INDEX)
 def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
     """Pads with a mirror image, which includes the edge if the mode is SYMMETRIC."""
-    edge, borders = _edge(mode), in_dtype(paddings, dtypes.int32)
+    edge, borders = _edge(mode), elementwise.cast_to(paddings, dtypes.int32)
     static = borders_of(paddings.spec, static_rank(x), "MirrorPad") or ()
     for axis, size in enumerate(sizes(x)):
         if static[axis] != (0, 0):

@@ -26,9 +26,9 @@ from headrace.core.spec import (
     unknown_dims,
 )
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, gather, movement, padding, slicing
+from headrace.ops import creation, elementwise, gather, movement, padding, slicing
 from headrace.ops.arguments import borders_of, elements, spliced, vector_of
-from headrace.ops.sizes import in_dtype, size_along, sizes, static_ints, static_rank
+from headrace.ops.sizes import size_along, sizes, static_ints, static_rank
 
 
 @composite_op("ConjugateTranspose(x: T, perm: Tperm) -> y: T", T=ALL, Tperm=INDEX)
@@ -73,7 +73,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     """Reverses the first lengths[i] steps of each sequence i."""
     others = (axis for axis in range(static_rank(x)) if axis not in (batch_dim, seq_dim))
     order = [batch_dim, seq_dim, *others]
-    steps = in_dtype(creation.range_(0, size_along(x, seq_dim), 1), lengths.dtype)
+    steps = elementwise.cast_to(creation.range_(0, size_along(x, seq_dim), 1), lengths.dtype)
     ends = lengths[:, None]
     # A length that is negative or too great gives a position that the gather refuses.
     places = OPS["SelectV2"]((steps < ends) | (ends < 0), ends - 1 - steps, steps)
@@ -188,7 +188,7 @@ def _blocks(x: Spec, block_shape: Spec, borders: Spec, op_name: str) -> list[Dim
 
 def _on_all_axes(borders: Tensor, count: int, rank: int) -> Tensor:
     """Borders for `count` spatial axes, with zeros for the batch axis and the trailing ones."""
-    return padding.pad(in_dtype(borders, dtypes.int32), [[1, rank - 1 - count], [0, 0]])
+    return padding.pad(elementwise.cast_to(borders, dtypes.int32), [[1, rank - 1 - count], [0, 0]])
 
 
 @composite_op(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.conversion import constant, convert
+from headrace.core.conversion import constant
 from headrace.core.dtypes import DType
 from headrace.core.errors import NotStaticError
 from headrace.core.registry import OPS
@@ -62,17 +62,6 @@ def shape_of(x: Tensor, dtype: DType = dtypes.int32) -> Tensor:
     if shape.is_fully_defined():
         return constant(np.array(shape.as_list(), dtype.numpy), dtype)
     return OPS["Shape"](x, out_type=dtype)
-
-
-def as_vector(integers: Any) -> Tensor:
-    """Sizes, counts or axes as a vector, where a scalar counts as one of them."""
-    vector = convert(integers, hint=dtypes.int32)
-    return OPS["Reshape"](vector, [1]) if vector.ndim == 0 else vector
-
-
-def in_dtype(x: Tensor, dtype: DType) -> Tensor:
-    """Casts, unless the tensor has that dtype already."""
-    return x if x.dtype is dtype else OPS["Cast"](x, DstT=dtype)
 
 
 def unbroadcast(grad: Tensor, x: Tensor) -> Tensor:

@@ -25,10 +25,10 @@ from headrace.core.spec import (
     unknown_dims,
 )
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement
+from headrace.ops import creation, elementwise, movement
 from headrace.ops.arguments import axis_of, elements, spliced, vector_of
 from headrace.ops.cuts import Cut, as_key, resolve_slice
-from headrace.ops.sizes import in_dtype, shape_of, size_along, static_axis, static_ints, static_rank
+from headrace.ops.sizes import shape_of, size_along, static_axis, static_ints, static_rank
 
 _VIEW: dict[str, Any] = {"T": ALL, "compiled_from": NEVER, "on_sizes": True}
 
@@ -245,7 +245,7 @@ def split_v(x: Tensor, size_splits: Tensor, split_dim: Tensor, *, num_split: int
     if (static := size_splits.spec.ints()) is not None:
         lengths = [size_along(x, axis) - sum(static) - 1 if n == -1 else n for n in static]
     else:
-        lengths = unpack(in_dtype(size_splits, dtypes.int32), num=num_split)
+        lengths = unpack(elementwise.cast_to(size_splits, dtypes.int32), num=num_split)
         rest = size_along(x, axis) - sum(lengths) - 1
         # Arithmetic that sizes pass through: max(-n, 0) is 1 for the -1, and 0 for the others.
         lengths = [n + OPS["Maximum"](0 - n, 0) * (rest + 1) for n in lengths]

@@ -14,9 +14,9 @@ from headrace.core.op import Kind, Op, host_op
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, differ
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement, scatter
+from headrace.ops import creation, elementwise, movement, scatter
 from headrace.ops.arguments import axis_of, scalar_of, spliced
-from headrace.ops.sizes import in_dtype, shape_of, size_along
+from headrace.ops.sizes import shape_of, size_along
 
 _COUNTS = INDEX | {dtypes.int16}
 _COMPARABLE = NUMBERS | BOOL | STRING
@@ -84,7 +84,7 @@ def _top_k_gradient(grads: Any, results: Any, x: Tensor, k: Tensor, **_: Any) ->
     shape, size = shape_of(x), size_along(x, -1)
     rows = OPS["Prod"](shape[:-1], 0)
     columns = movement.reshape(
-        in_dtype(results[1], dtypes.int32), [rows, size_along(results[1], -1)]
+        elementwise.cast_to(results[1], dtypes.int32), [rows, size_along(results[1], -1)]
     )
     places = movement.reshape(creation.range_(0, rows, 1)[:, None] * size + columns, [-1, 1])
     flat = scatter.scatter_nd(places, movement.reshape(grads[0], [-1]), [rows * size])

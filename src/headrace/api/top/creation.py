@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from headrace.core import dtypes
 from headrace.core.conversion import constant, convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.registry import OPS
-from headrace.core.spec import as_axis
+from headrace.core.spec import as_axis, as_shape
 from headrace.core.state import using_stack
-from headrace.core.tensor import EagerTensor, Tensor
+from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.ops import creation, movement
-from headrace.ops.sizes import as_vector, in_dtype, shape_of, static_rank
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import shape_of, static_rank
 
 __all__ = [
     "eye",
@@ -63,8 +66,10 @@ def ones(
 
 
 def _as_shape(shape: Any) -> Tensor:
-    vector = as_vector(shape)
-    return vector if is_tensor_like(shape) else in_dtype(vector, dtypes.int32)
+    """Sizes as a vector. A scalar counts as one size, and NumPy's whole floats as integers."""
+    floats = isinstance(shape, np.ndarray) and shape.dtype.kind == "f"
+    vector = convert(shape, dtypes.int32 if floats else None, dtypes.int32)
+    return movement.reshape(vector, [1]) if vector.ndim == 0 else vector
 
 
 def zeros_like(
@@ -98,9 +103,9 @@ def _range_bound(bound: Tensor, dtype: DType) -> Tensor:
     """Inference does not follow floats through a cast, so a known bound is cast at once."""
     if bound.dtype is not dtype and (value := bound.spec.constant) is not None:
         with using_stack():
-            cast = in_dtype(EagerTensor(value, bound.dtype), dtype)
+            cast = cast_to(EagerTensor(value, bound.dtype), dtype)
         return constant(cast._array, dtype)
-    return in_dtype(bound, dtype)
+    return cast_to(bound, dtype)
 
 
 def _range_precedence(dtype: DType) -> int:
@@ -112,11 +117,11 @@ def _range_precedence(dtype: DType) -> int:
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: Any = 0) -> Tensor:
     """`num` evenly spaced values along a new axis, of which the first and last are exact."""
     first = convert(start)
-    last, count = convert(stop, first.dtype), in_dtype(convert(num), dtypes.int32)
+    last, count = convert(stop, first.dtype), cast_to(convert(num), dtypes.int32)
     dtype = first.dtype if first.dtype in dtypes.INEXACT else dtypes.float64
-    first, last = in_dtype(first, dtype), in_dtype(last, dtype)
+    first, last = cast_to(first, dtype), cast_to(last, dtype)
     steps = OPS["Maximum"](count - 1, 1)
-    delta = (last - first) / in_dtype(steps, dtype)
+    delta = (last - first) / cast_to(steps, dtype)
     axis = int(axis)
     trailing = -1 - axis if axis < 0 else static_rank(delta) - axis
     if (rank := delta.shape.rank) is not None:
@@ -126,7 +131,7 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: Any
         for x in (first, last, delta)
     )
     places = movement.reshape(creation.range_(0, count, 1), [count, *[1] * trailing])
-    values = OPS["SelectV2"](places > 0, first + delta * in_dtype(places, dtype), first)
+    values = OPS["SelectV2"](places > 0, first + delta * cast_to(places, dtype), first)
     return OPS["SelectV2"](places < steps, values, last, name=name)
 
 
@@ -141,11 +146,14 @@ def eye(
     given = num_rows, num_rows if num_columns is None else num_columns
     if any(not convert(size).dtype.is_integer for size in given):
         raise TypeError(f"tf.eye needs integer numbers of rows and columns, not {given}.")
-    rows, columns = (in_dtype(convert(size), dtypes.int32) for size in given)
+    if batch_shape is None and type(given[0]) is type(given[1]) is int and executing_eagerly():
+        kind = as_dtype(dtype)
+        return EagerTensor(np.eye(*as_shape(given, "tf.eye"), dtype=kind.numpy), kind)
+    rows, columns = (cast_to(convert(size), dtypes.int32) for size in given)
     diagonal = OPS["Equal"](creation.range_(0, rows, 1)[:, None], creation.range_(0, columns, 1))
-    batch = in_dtype(as_vector([] if batch_shape is None else batch_shape), dtypes.int32)
+    batch = cast_to(_as_shape([] if batch_shape is None else batch_shape), dtypes.int32)
     shape = movement.concat([batch, [rows, columns]], 0)
-    return movement.broadcast_to(in_dtype(diagonal, as_dtype(dtype)), shape, name=name or "eye")
+    return movement.broadcast_to(cast_to(diagonal, as_dtype(dtype)), shape, name=name or "eye")
 
 
 def one_hot(
@@ -190,6 +198,6 @@ def sequence_mask(
     limit = convert(maxlen)
     if limit.shape.rank not in (0, None):
         raise ValueError(f"tf.sequence_mask needs a scalar maxlen, not shape {limit.shape}.")
-    ends = in_dtype(movement.expand_dims(lengths, -1), limit.dtype)
+    ends = cast_to(movement.expand_dims(lengths, -1), limit.dtype)
     mask = OPS["Less"](creation.range_(0, limit, 1), ends, name=name)
-    return in_dtype(mask, as_dtype(dtype))
+    return cast_to(mask, as_dtype(dtype))

@@ -11,7 +11,8 @@ from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement, scatter
 from headrace.ops import gather as gathering
-from headrace.ops.sizes import in_dtype, size_along, sizes, static_ints
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import size_along, sizes, static_ints
 
 __all__ = [
     "boolean_mask",
@@ -88,7 +89,7 @@ def _with_batch_coordinates(params: Tensor, indices: Tensor, batch: int) -> Tens
     rows[:batch] = [size_along(params, axis) for axis in range(batch)]
     columns = []
     for axis in range(batch):
-        places = in_dtype(creation.range_(0, rows[axis], 1), indices.dtype)
+        places = cast_to(creation.range_(0, rows[axis], 1), indices.dtype)
         places = movement.reshape(places, [rows[axis], *[1] * (len(rows) - axis)])
         columns.append(movement.broadcast_to(places, [*rows, 1]))
     return movement.concat([*columns, indices], -1)

@@ -12,7 +12,8 @@ from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, gather, grouping, movement, permuting, sorting
 from headrace.ops.arguments import spliced
-from headrace.ops.sizes import in_dtype, sizes, static_rank
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import sizes, static_rank
 
 __all__ = [
     "batch_to_space",
@@ -44,7 +45,7 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
         x, axis = movement.reshape(x, [-1]), axis or 0
     if not -(rank := static_rank(x)) <= operator.index(axis) < rank:
         raise ValueError(f"tf.repeat cannot use axis {axis} of shape {x.shape}.")
-    axis, counts, dims = axis % rank, in_dtype(counts, dtypes.int32), sizes(x)
+    axis, counts, dims = axis % rank, cast_to(counts, dtypes.int32), sizes(x)
     if counts.shape.num_elements() == 1:
         count = movement.reshape(counts, [])
         wide = spliced(dims, axis, dims[axis], count)
@@ -180,7 +181,7 @@ def histogram_fixed_width_bins(
     if (static := ends.spec.constant) is not None and not static[0] < static[1]:
         raise ValueError(f"A histogram needs a rising range, not {static}.")
     fraction = (x - ends[0]) / (ends[1] - ends[0])
-    bins = in_dtype(count, fraction.dtype)
+    bins = cast_to(count, fraction.dtype)
     index = OPS["Minimum"](OPS["Maximum"](OPS["Floor"](bins * fraction), 0), bins - 1)
     return OPS["Cast"](index, DstT=as_dtype(dtype), name=name)
 

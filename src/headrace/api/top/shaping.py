@@ -6,6 +6,7 @@ import numbers
 import operator
 from typing import Any
 
+from headrace.api.top.tensors import convert_to_tensor
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
@@ -60,7 +61,9 @@ def transpose(
     x = convert(a)
     if perm is None:
         rank = x.shape.rank
-        perm = creation.range_(movement.rank(x) - 1, -1, -1) if rank is None else range(rank)[::-1]
+        perm = (
+            creation.range_(movement.rank(x) - 1, -1, -1) if rank is None else [*range(rank)][::-1]
+        )
     op = permuting.conjugate_transpose if conjugate and x.dtype.is_complex else movement.transpose
     return op(x, perm, name=name)
 
@@ -106,7 +109,7 @@ def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
     """Joins tensors of one shape along a new axis."""
     listed = isinstance(values, list | tuple) and values
     if axis == 0 and not (listed and any(isinstance(value, Tensor) for value in values)):
-        return convert(values)
+        return convert_to_tensor(values, name=name)
     parts = list(values)
     if (rank := convert(parts[0]).shape.rank if axis else None) is not None:
         _check_axis(axis, rank + 1, "tf.stack")

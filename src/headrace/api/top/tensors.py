@@ -43,6 +43,7 @@ __all__ = [
 
 # Inference follows only small integer values. Through these ops, the others are found on request.
 _FOLLOWED = frozenset({"Cast", "ConcatV2", "Fill", "Identity", "Pack", "Range", "Split", "Unpack"})
+_PLAIN = (int, float, complex, str, bytes, np.ndarray, np.generic)
 _priorities: dict[Callable[..., Any], int] = {}
 
 
@@ -95,7 +96,7 @@ def convert_to_tensor(
 ) -> Tensor:
     """The value as a tensor: of `dtype` if given, and else of `dtype_hint` if that suits it."""
     dtype, hint = _optional_dtype(dtype), _optional_dtype(dtype_hint)
-    if name and isinstance(value, int | float | str | bytes | np.ndarray | np.generic):
+    if name and state.stack and all(isinstance(leaf, _PLAIN) for leaf in nest.flatten(value)):
         with using_stack():
             value = _converted(value, dtype, hint)
         return constant(value, name=name)
