@@ -317,7 +317,8 @@ def test_static_values():
             tensors = tf.shape(x), tf.size(x), tf.rank(x), x, floats, tf.range(99)
             values = [tf.get_static_value(tensor) for tensor in tensors]
             found.extend(value if value is None else value.tolist() for value in values)
-            found.append(tf.get_static_value(tf.stack([tf.size(x), 2]), partial=True).tolist())
+            partial = tf.get_static_value(tf.stack([tf.size(x), 2]), partial=True)
+            found.append((partial[0], int(partial[1])))
             found.append(tf.is_symbolic_tensor(x))
 
         tf.function(probe, autograph=False).get_concrete_function(tf.TensorSpec([None, 3]))

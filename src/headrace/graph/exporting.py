@@ -10,6 +10,7 @@ from headrace.core import dtypes
 from headrace.core.signature import Signature
 from headrace.formats.protos import Message, message_class
 from headrace.formats.tensors import encode_shape
+from headrace.formats.versions import GRAPH_DEF_VERSION
 from headrace.graph.attr_values import attr_layout, encode_attr
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph
@@ -21,14 +22,13 @@ FunctionDef = message_class("graph", "FunctionDef")
 OpDef = message_class("graph", "OpDef")
 
 # The GraphDef version of the TensorFlow release whose ops these are.
-PRODUCER = 2474
 _MIN_CONSUMER_OF_FUNCTIONS = 12
 _TYPE_NAMES = {"b": "bool", "i": "int", "f": "float", "s": "string"}
 
 
 def graph_def(graph: Graph, add_shapes: bool = False) -> Message:
     """The graph, with every function that it calls in its library."""
-    result = GraphDef(versions={"producer": PRODUCER})
+    result = GraphDef(versions={"producer": GRAPH_DEF_VERSION})
     order = _program_order(graph) if isinstance(graph, FuncGraph) else {}
     for operation in graph.operations:
         node = _fill(result.node.add(), operation, _graph_reference, order.get(operation))

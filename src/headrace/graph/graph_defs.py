@@ -7,9 +7,10 @@ from typing import Any
 
 from headrace.core.conversion import convert
 from headrace.formats.protos import Message
+from headrace.formats.versions import GRAPH_DEF_VERSION
 from headrace.graph.dataflow import Block, structured
 from headrace.graph.defaults import default_graph
-from headrace.graph.exporting import PRODUCER, GraphDef
+from headrace.graph.exporting import GraphDef
 from headrace.graph.importing import Builder, Library, MalformedGraphError
 from headrace.graph.nodes import CONTROL, Ref, check_inputs, in_order, parse_ref, read_nodes
 from headrace.graph.operation import Operation
@@ -33,8 +34,10 @@ def import_graph(
     wanted = list(return_elements or ())
     if isinstance(return_elements, str) or not all(isinstance(name, str) for name in wanted):
         raise TypeError(f"return_elements must be a list of names, not {return_elements!r:.80}.")
-    if (needed := graph_def.versions.min_consumer) > PRODUCER:
-        raise ValueError(f"The GraphDef needs a reader of version {needed}; this is {PRODUCER}.")
+    if (needed := graph_def.versions.min_consumer) > GRAPH_DEF_VERSION:
+        raise ValueError(
+            f"The GraphDef needs a reader of version {needed}; this is {GRAPH_DEF_VERSION}."
+        )
     nodes = read_nodes(graph_def)
     check_inputs(nodes)
     for name in (*input_map, *wanted):

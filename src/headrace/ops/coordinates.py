@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
@@ -24,7 +26,7 @@ def valid_coordinates(indices: Array, dims: Dims, policy: str, op_name: str) -> 
     inside = (indices >= 0) & (indices < dims[: indices.shape[-1]])
     if inside.all():
         return None
-    valid = inside.all(axis=-1)
+    valid = np.asarray(inside.all(axis=-1))
     if ignoring:
         return valid
     place = _first(~valid)
@@ -42,7 +44,7 @@ def ignores_bad_indices(policy: str, op_name: str) -> bool:
     return policy == "IGNORE"
 
 
-def as_numpy_key(indices: Array) -> tuple[Array, ...]:
+def as_numpy_key(indices: Array) -> tuple[Any, ...]:
     return tuple(indices[..., axis] for axis in range(indices.shape[-1]))
 
 

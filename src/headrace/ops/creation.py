@@ -154,7 +154,7 @@ def one_hot(
 
 @one_hot.kernel
 def _one_hot_kernel(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
-    hot = indices[..., None] == np.arange(depth)
+    hot = indices[..., None] == np.arange(depth.item())
     return np.where(hot if axis == -1 else np.moveaxis(hot, -1, axis), on, off)
 
 

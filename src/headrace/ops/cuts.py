@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from headrace.core.errors import InvalidArgumentError
@@ -115,3 +115,8 @@ def _span(entry: slice, size: Dim) -> tuple[Dim, Dim]:
     if distance < 0 or start < 0:
         return 0, 0
     return start, distance if step == 1 else (distance + step - 1) // step
+
+
+def block_key(starts: Iterable[int], lengths: Iterable[int]) -> tuple[Any, ...]:
+    """NumPy's key for a block. The ellipsis keeps one of rank 0 an array."""
+    return (*(slice(start, start + n) for start, n in zip(starts, lengths, strict=True)), ...)

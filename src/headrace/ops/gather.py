@@ -122,7 +122,8 @@ def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str = "") ->
         result = creation.zeros_array(shape, params.dtype)
         result[valid] = params[as_numpy_key(indices[valid])]
         return result
-    picked = params[*as_numpy_key(indices), ...]
+    key: Any = (*as_numpy_key(indices), ...)
+    picked = params[key]
     return picked if indices.shape[-1] else np.broadcast_to(picked, shape)
 
 

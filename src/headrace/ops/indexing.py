@@ -33,14 +33,16 @@ def getitem(x: Any, key: Any) -> Tensor:
 
 def _plain_key(key: Any) -> tuple[Any, ...] | None:
     """The key for NumPy, if it means the same there. An ellipsis keeps the result an array."""
-    entries = key if type(key) is tuple else (key,)
-    for entry in entries:
-        if type(entry) is slice:
+    entries = list(key) if type(key) is tuple else [key]
+    for position, entry in enumerate(entries):
+        if type(entry) is EagerTensor and entry.dtype in _INDEX_DTYPES and not entry._array.ndim:
+            entries[position] = entry._array.item()
+        elif type(entry) is slice:
             if not _PLAIN.issuperset((type(entry.start), type(entry.stop), type(entry.step))):
                 return None
         elif type(entry) not in _PLAIN:
             return None
-    return entries if ... in entries else (*entries, ...)
+    return tuple(entries) if ... in entries else (*entries, ...)
 
 
 def _is_mask(key: Any) -> bool:

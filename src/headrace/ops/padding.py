@@ -12,6 +12,7 @@ from headrace.core.spec import Array, Dims, Spec
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, slicing
 from headrace.ops.arguments import borders_of
+from headrace.ops.cuts import block_key
 from headrace.ops.sizes import shape_of, sizes, static_rank, unbroadcast
 
 
@@ -32,10 +33,10 @@ def pad_v2(x: Array, paddings: Array, value: Array) -> Array:
     """Puts paddings[i, 0] copies of a value before axis i, and paddings[i, 1] after it."""
     if paddings.shape != (x.ndim, 2) or value.ndim or min(paddings.flat, default=0) < 0:
         raise ValueError("The paddings or the value do not suit the input.")
-    spans = list(zip(x.shape, paddings.tolist(), strict=True))
-    shape = [before + size + after for size, (before, after) in spans]
+    before, after = paddings.T.tolist()
+    shape = list(map(sum, zip(before, x.shape, after, strict=True)))
     result = np.full(shape, value, np.result_type(x, value))
-    result[*(slice(before, before + size) for size, (before, _) in spans), ...] = x
+    result[block_key(before, x.shape)] = x
     return result
 
 

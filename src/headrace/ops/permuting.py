@@ -101,7 +101,7 @@ def _reverse_sequence_shape(x: Spec, lengths: Spec, *, seq_dim: int, batch_dim: 
 
 @reverse_sequence.gradient("input")
 def _reverse_sequence_gradient(
-    grad: Tensor, y: Tensor, x: Tensor, lengths: Tensor, **axes: int
+    grad: Tensor, y: Tensor, x: Tensor, lengths: Tensor, **axes: Any
 ) -> Tensor:
     return reverse_sequence(grad, lengths, **axes)
 

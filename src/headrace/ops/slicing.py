@@ -27,7 +27,7 @@ from headrace.core.spec import (
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement
 from headrace.ops.arguments import axis_of, elements, spliced, vector_of
-from headrace.ops.cuts import Cut, as_key, resolve_slice
+from headrace.ops.cuts import Cut, as_key, block_key, resolve_slice
 from headrace.ops.sizes import shape_of, size_along, static_axis, static_ints, static_rank
 
 _VIEW: dict[str, Any] = {"T": ALL, "compiled_from": NEVER, "on_sizes": True}
@@ -72,7 +72,7 @@ def _cuts(dims: Dims | None, bounds: Sequence[Spec], masks: dict[str, int]) -> l
 
 @strided_slice.gradient("input")
 def _strided_slice_gradient(
-    grad: Tensor, y: Tensor, x: Tensor, *bounds: Tensor, **masks: int
+    grad: Tensor, y: Tensor, x: Tensor, *bounds: Tensor, **masks: Any
 ) -> Tensor:
     return strided_slice_grad(shape_of(x, bounds[0].dtype), *bounds, grad, **masks)
 
@@ -118,7 +118,7 @@ def _strided_slice_grad_shape(
 
 
 @strided_slice_grad.gradient("dy")
-def _strided_slice_grad_gradient(grad: Tensor, y: Tensor, *inputs: Tensor, **masks: int) -> Tensor:
+def _strided_slice_grad_gradient(grad: Tensor, y: Tensor, *inputs: Tensor, **masks: Any) -> Tensor:
     return strided_slice(grad, *inputs[1:4], **masks)
 
 
@@ -127,7 +127,7 @@ def slice_(x: Array, begin: Array, size: Array) -> Array:
     """A block of x. A size of -1 reaches to the end of its axis."""
     starts = elements(begin)
     lengths = _block(x.shape, starts, elements(size))
-    return x[*(slice(start, start + n) for start, n in zip(starts, lengths, strict=True)), ...]
+    return x[block_key(starts, lengths)]
 
 
 @slice_.shape
@@ -263,7 +263,7 @@ def _split_v_kernel(x: Array, size_splits: Array, split_dim: Array, **_: int) ->
 def _split_v_shape(
     x: Spec, size_splits: Spec, split_dim: Spec, *, num_split: int
 ) -> list[Dims] | None:
-    if differ(*size_splits.ranked(1, "SplitV's size_splits"), num_split) or num_split < 1:
+    if differ(size_splits.ranked(1, "SplitV's size_splits")[0], num_split) or num_split < 1:
         raise InvalidArgumentError(
             f"SplitV cannot make {num_split} parts from sizes of shape {size_splits.dims}."
         )

@@ -82,7 +82,7 @@ def function_for(op: Op) -> Callable[..., Any]:
     # An attribute that is the type of an input comes from that input.
     implied = {arg.type: arg for arg in signature.inputs if arg.type in signature.declared}
     attributes = [name for name in signature.declared if name not in implied and name[0] != "_"]
-    defaults = {arg.name: empty for arg in signature.inputs}
+    defaults: dict[str, Any] = {arg.name: empty for arg in signature.inputs}
     defaults |= {name: signature.defaults.get(name, empty) for name in attributes}
     defaults = {keyword_for(op, name): default for name, default in defaults.items()} | {
         "name": None

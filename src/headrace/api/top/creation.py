@@ -67,8 +67,9 @@ def ones(
 
 def _as_shape(shape: Any) -> Tensor:
     """Sizes as a vector. A scalar counts as one size, and NumPy's whole floats as integers."""
-    floats = isinstance(shape, np.ndarray) and shape.dtype.kind == "f"
-    vector = convert(shape, dtypes.int32 if floats else None, dtypes.int32)
+    vector = convert(shape, hint=dtypes.int32)
+    if not vector.dtype.is_integer:
+        vector = convert(shape, dtypes.int32)
     return movement.reshape(vector, [1]) if vector.ndim == 0 else vector
 
 

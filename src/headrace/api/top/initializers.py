@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from headrace.api import random
 from headrace.api.top import creation, tensors
 from headrace.core import dtypes
 from headrace.core.dtypes import DType, as_dtype
@@ -93,8 +94,6 @@ class random_normal_initializer(Initializer):
         self.mean, self.stddev, self.seed = mean, stddev, seed
 
     def _value(self, shape: Any, dtype: DType) -> Tensor:
-        from headrace.api import random
-
         arguments = self.mean, self.stddev, _checked(dtype, dtypes.FLOATS)
         if self.seed is None:
             return random.normal(shape, *arguments)
@@ -108,8 +107,6 @@ class random_uniform_initializer(Initializer):
         self.minval, self.maxval, self.seed = minval, maxval, seed
 
     def _value(self, shape: Any, dtype: DType) -> Tensor:
-        from headrace.api import random
-
         arguments = self.minval, self.maxval, _checked(dtype, dtypes.REALS)
         if self.seed is None:
             return random.uniform(shape, *arguments)
