@@ -181,7 +181,8 @@ class Variable(Operators, Trackable, metaclass=_ThroughCreators):
         assert contents is not None
         self._handle, self._dtype, self._shape = handle, contents.dtype, contents.shape
         self._cell: Cell | None = handle._array.item() if isinstance(handle, EagerTensor) else None
-        self._shared_name, self._unique_id = name, f"{name}_{next(_serial_numbers)}"
+        self._serial_number = next(_serial_numbers)
+        self._shared_name, self._unique_id = name, f"{name}_{self._serial_number}"
 
     @staticmethod
     def from_handle(handle: Tensor, trainable: bool = True, name: str = "Variable") -> Variable:

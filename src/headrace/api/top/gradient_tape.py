@@ -34,14 +34,12 @@ class GradientTape:
         self._persistent, self._watch_accessed_variables = persistent, watch_accessed_variables
         self._tape: Tape | None = None
         self._recording = False
-        self._watched_variables: tuple[Any, ...] = ()
+        self._variables: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if self._recording:
             raise ValueError("This tape is recording already, so it cannot be entered again.")
-        if self._tape is None:
-            self._tape = Tape(self._watch_accessed_variables)
-        self._tape.start()
+        self._opened().start()
         self._recording = True
         return self
 
@@ -52,13 +50,12 @@ class GradientTape:
 
     def watch(self, tensor: Any) -> None:
         """Follows a tensor or variable, or a nest of them, from now on."""
-        if self._tape is None:
-            self._tape = Tape(self._watch_accessed_variables)
+        tape = self._opened()
         for leaf in nest.flatten(tensor):
             if isinstance(leaf, Tensor):
-                self._tape.watch(leaf)
+                tape.watch(leaf)
             elif is_variable(leaf):
-                self._tape.watch_variable(leaf)
+                tape.watch_variable(leaf)
             elif isinstance(leaf, CompositeTensor):
                 self.watch(nest.flatten(leaf, expand_composites=True))
             else:
@@ -82,10 +79,9 @@ class GradientTape:
         self._tape.variables.clear()
 
     def watched_variables(self) -> tuple[Any, ...]:
-        """The variables that the tape follows, in the order in which it met them."""
-        if self._tape is not None:
-            self._watched_variables = tuple(self._tape.variables.values())
-        return self._watched_variables
+        """The variables that the tape follows, in the order of their creation."""
+        variables = self._variables.values()
+        return tuple(sorted(variables, key=lambda variable: getattr(variable, "_serial_number", 0)))
 
     def gradient(
         self,
@@ -143,6 +139,12 @@ class GradientTape:
         (flat,) = tensors_of([source], "The source")
         return batch_jacobian(self._read(target), self._use(), flat, experimental_use_pfor)
 
+    def _opened(self) -> Tape:
+        if self._tape is None:
+            self._tape = Tape(self._watch_accessed_variables)
+            self._variables = self._tape.variables
+        return self._tape
+
     def _read(self, target: Any) -> Tensor:
         """The target as a tensor that the tape knows, even if it is a variable."""
         if self._tape is None or self._recording:
@@ -159,5 +161,5 @@ class GradientTape:
             )
         if not self._persistent:
             self.__exit__()
-            self._watched_variables, self._tape = tuple(tape.variables.values()), None
+            self._tape = None
         return tape
