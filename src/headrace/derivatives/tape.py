@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeAlias
 from weakref import ref
 
@@ -101,10 +101,23 @@ class Step:
         return outputs
 
 
-# The call that made a tensor, a way to get the tensor, and its Step and position there if any.
-Record: TypeAlias = tuple[Call, Callable[[], Any], Step | None, int]
+class Record(ref):  # type: ignore[type-arg]
+    """A weak reference to a tensor, with its id and the call that made it."""
 
-_WATCHED = Call(movement.identity, (), {})
+    __slots__ = ("call", "key")
+    call: Call
+    key: int
+
+
+class StepRecord(Record):
+    """The Record of an output of a Step."""
+
+    __slots__ = ("position", "step")
+    position: int
+    step: Step
+
+
+_NO_CALL = Call(movement.identity, (), {})
 
 
 class Tape(Differentiator):
@@ -116,7 +129,9 @@ class Tape(Differentiator):
         self.variables: dict[int, Any] = {}
         # By the id of each tensor that depends on a watched one, in the order they were made.
         self.records: dict[int, Record] = {}
-        self._forget = self.records.pop
+        self._watched: list[Tensor] = []
+        records = self.records
+        self._forget: Callable[[Any], Any] = lambda record: records.pop(record.key, None)
 
     @staticmethod
     def watching(tensors: Iterable[Tensor]) -> Tape:
@@ -127,14 +142,19 @@ class Tape(Differentiator):
 
     def __del__(self) -> None:
         # The records' callbacks refer to the table, and that cycle must not wait for the collector.
+        self.clear()
+
+    def clear(self) -> None:
         self.records.clear()
+        self._watched.clear()
 
     def tracks(self, tensor: Tensor) -> bool:
         return id(tensor) in self.records
 
     def watch(self, tensor: Tensor) -> None:
         if id(tensor) not in self.records and sums.differentiable(tensor):
-            self.records[id(tensor)] = (_WATCHED, lambda: tensor, None, 0)
+            self._watched.append(tensor)
+            self._enter(Record(tensor), tensor, _NO_CALL)
 
     def watch_variable(self, variable: Any) -> None:
         self.variables[id(variable)] = variable
@@ -165,11 +185,15 @@ class Tape(Differentiator):
         """Records an ordinary call that has run, and returns its outputs."""
         if len(outputs) != 1:
             return tuple(self.record(call, outputs, apply_rule))
-        output = outputs[0]
+        (output,) = outputs
         if output.dtype in DIFFERENTIABLE:
-            key = id(output)
-            self.records[key] = (call, ref(output, partial(self._forget, key)), None, 0)
+            self._enter(Record(output, self._forget), output, call)
         return outputs
+
+    def _enter(self, record: Record, tensor: Tensor, call: Call) -> None:
+        record.call = call
+        record.key = key = id(tensor)
+        self.records[key] = record
 
     def record(
         self, call: Call, outputs: Sequence[Tensor], rule: Rule, shown: int | None = None
@@ -182,7 +206,7 @@ class Tape(Differentiator):
     def adopt(self, step: Step, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not any(map(self.tracks, step.call.inputs)):
             return outputs
-        # A graph's tensors are handed out as they are, but here each needs a record of its own.
+        # A graph's tensors would be handed out as they are, and these may have records already.
         return self._hand_out(step, [copy(tensor) for tensor in outputs])
 
     def _hand_out(self, step: Step, outputs: Sequence[Tensor]) -> list[Tensor]:
@@ -191,8 +215,9 @@ class Tape(Differentiator):
             if sums.differentiable(tensor):
                 if not isinstance(tensor, SymbolicTensor):
                     results[position] = tensor = copy(tensor)
-                weak = ref(tensor, partial(self._forget, id(tensor)))
-                self.records[id(tensor)] = (step.call, weak, step, position)
+                record = StepRecord(tensor, self._forget)
+                record.step, record.position = step, position
+                self._enter(record, tensor, step.call)
         return results
 
     def gradients(
@@ -204,7 +229,7 @@ class Tape(Differentiator):
             if backward.wants(target):
                 backward.add(target, sums.filled(target, 1) if seed is None else seed)
         if consume:
-            self.records.clear()
+            self.clear()
         return backward.run()
 
 
@@ -228,18 +253,26 @@ class Backward:
         self.skipped = False
         # The ids of the sources, and of the tensors that depend on one.
         self.useful = useful = {id(source) for source in sources if tape.tracks(source)}
-        self._pending: list[tuple[Call, Tensor | None, Step | None, int]] = []
+        # In the order they were made, those tensors and what made each. A Step comes before its
+        # outputs, with None for the tensor.
+        self._tensors: list[Any] = []
+        self._makers: list[Call | StepRecord | Step] = []
         steps = set()
-        for key, (call, weak, step, position) in tape.records.copy().items():
-            for tensor in call.inputs:
+        for key, record in tape.records.copy().items():
+            for tensor in record.call.inputs:
                 if id(tensor) in useful:
-                    if step is not None and step not in steps:
-                        steps.add(step)
-                        self._pending.append((call, None, step, 0))
-                    if (output := weak()) is not None:
-                        useful.add(key)
-                        self._pending.append((call, output, step, position))
                     break
+            else:
+                continue
+            if (output := record()) is None:
+                continue
+            if type(record) is StepRecord and record.step not in steps:
+                steps.add(record.step)
+                self._tensors.append(None)
+                self._makers.append(record.step)
+            useful.add(key)
+            self._tensors.append(output)
+            self._makers.append(record if type(record) is StepRecord else record.call)
 
     @staticmethod
     def towards(sources: Sequence[Tensor]) -> Backward:
@@ -268,27 +301,25 @@ class Backward:
         return None if total is None else sums.dense(total)
 
     def run(self) -> list[Gradient | None]:
-        totals, pending = self.totals, self._pending
+        totals, tensors, makers = self.totals, self._tensors, self._makers
         sources = {id(source) for source in self.sources}
         found: dict[int, Gradient | None] = {}
         gathered: dict[Step, list[Tensor | None]] = {}
-        while pending:
-            call, output, step, position = pending.pop()
-            if output is None:
-                if step in gathered:
-                    self._apply(step.rule, call, step.visible_outputs(), gathered.pop(step))
-                continue
+        while makers:
+            output, maker = tensors.pop(), makers.pop()
+            if type(maker) is Step and maker in gathered:
+                self._apply(maker.rule, maker.call, maker.visible_outputs(), gathered.pop(maker))
             if (total := totals.pop(key := id(output), None)) is None:
                 continue
             if key in sources:
                 found[key] = sums.settled(total)
-            if step is None:
-                self._propagate(call, output, total)
-            else:
-                if step not in gathered:
-                    gathered[step] = [None] * len(step.outputs)
-                grads = gathered[step]
-                grads[position] = sums.dense(sums.add(grads[position], total))
+            if type(maker) is Call:
+                self._propagate(maker, output, total)
+            elif type(maker) is StepRecord:
+                if maker.step not in gathered:
+                    gathered[maker.step] = [None] * len(maker.step.outputs)
+                grads = gathered[maker.step]
+                grads[maker.position] = sums.dense(sums.add(grads[maker.position], total))
         found |= {key: sums.settled(totals[key]) for key in sources & totals.keys()}
         return [found.get(id(source)) for source in self.sources]
 
@@ -303,8 +334,8 @@ class Backward:
         if rules is None or self.surveying or self.in_loop:
             self._apply(apply_rule, call, (output,), (grad,))
             return
-        for tensor, rule in zip(inputs, rules, strict=True):
-            if rule is not None and (key := id(tensor)) in useful:
+        for position, rule in rules:
+            if (key := id(inputs[position])) in useful:
                 part = rule(grad, output, *inputs, **attrs)
                 if key not in totals and isinstance(part, Tensor):
                     totals[key] = part
@@ -327,13 +358,14 @@ def must_be_expanded(op: Op) -> bool:
 
 
 @cache
-def _rules_by_position(op: Op) -> tuple[Callable[..., Any] | None, ...] | None:
+def _rules_by_position(op: Op) -> list[tuple[int, Callable[..., Any]]] | None:
     """Each input's rule, if the op has no lists and nothing but such rules."""
     signature = op.signature
     plain = signature.single and not signature.takes_lists and op.name not in RULES
     if not plain or not op.input_gradients:
         return None
-    return tuple(op.input_gradients.get(arg.name) for arg in signature.inputs)
+    rules, args = op.input_gradients, enumerate(signature.inputs)
+    return [(position, rules[arg.name]) for position, arg in args if arg.name in rules]
 
 
 def apply_rule(backward: Backward, call: Call, outputs: Sequence[Tensor], grads: Grads) -> None:

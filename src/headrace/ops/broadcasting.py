@@ -10,7 +10,7 @@ from headrace.core.dtypes import DType
 from headrace.core.op import Kind, Op
 from headrace.core.registry import OPS
 from headrace.core.spec import Dims, Spec, broadcast_dims
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import EagerTensor, Tensor
 
 # Takes (grad, result, *inputs), and gives one input's gradient in the shape of the result.
 Partial = Callable[..., Tensor]
@@ -53,10 +53,13 @@ def _pull_back(
     grad = rule(grad, *values, **attrs)
     if len(values) == 2:
         return grad
+    x = values[index + 1]
+    if type(grad) is EagerTensor is type(x) and grad._array.shape == x._array.shape:
+        return grad
     # Families import this module by name, so it cannot import one of them while it loads.
     import headrace.ops.sizes
 
-    return headrace.ops.sizes.unbroadcast(grad, values[index + 1])
+    return headrace.ops.sizes.unbroadcast(grad, x)
 
 
 def conjugate(x: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ class GradientTape:
         """Forgets all that has been recorded and watched, and goes on recording."""
         if not self._recording or self._tape is None:
             raise ValueError("Only a tape that is recording can be reset.")
-        self._tape.records.clear()
+        self._tape.clear()
         self._tape.variables.clear()
 
     def watched_variables(self) -> tuple[Any, ...]:
