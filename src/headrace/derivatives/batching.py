@@ -277,7 +277,7 @@ def _scatter(op: Op, size: Size, x: Tensor, indices: Tensor, updates: Tensor, **
 def _on_images(roles: str, op: Op, size: Size, *inputs: Tensor, **attrs: Any) -> Tensor:
     """Each input is images (i), the shape of some (s), or a filter that examples share (f)."""
     length = next(sizes(whole(size, x))[1] for x, r in zip(inputs, roles, strict=True) if r == "i")
-    convert_input = {
+    convert_input: dict[str, Callable[[Tensor], Tensor]] = {
         "i": partial(_merged, size),
         "s": lambda shape: _prefixed(size * length, _shared(shape)[1:]),
         "f": _shared,

@@ -83,8 +83,8 @@ class _BranchGradient:
             places = self.places[split]
             seeds: list[Any] = [grads[places[position]] for position in request.seeded]
             seeds += [total for total in totals if total is not None]
-            given = [*zip(split.forward.inputs, inputs, strict=True)]
-            given += self.reads.paired(split.forward, values)
+            given = self.reads.paired(split.forward, values)
+            given += zip(split.forward.inputs, inputs, strict=True)
             saved = [outputs[place] for place in places[self.shown :]]
             return split.backward(request, seeds, given, saved, backward.surveying)
 

@@ -27,7 +27,7 @@ def compute_gradient(
         raise ValueError(f"compute_gradient needs a list of arguments for f, not {x!r:.80}.")
     if not executing_eagerly():
         raise NotImplementedError("compute_gradient is not implemented inside graphs.")
-    arguments = [convert(convert(item).numpy()) for item in x]
+    arguments = [convert(np.array(convert(item))) for item in x]
     tape = Tape.watching(arguments)
     with tape.resumed():
         result = convert(f(*arguments))

@@ -37,6 +37,7 @@ from headrace.derivatives.tape import (
     Tape,
     apply_rule,
     copy,
+    expand,
     must_be_expanded,
 )
 from headrace.graph.calls import call_graph
@@ -76,9 +77,7 @@ class Accumulator(Differentiator):
             return dispatch(call)
         if must_be_expanded(op) or (op.name in CALL_OPS and not executing_eagerly()):
             with self.resumed():
-                if op.body is None:
-                    return tuple(rerun(call.attrs["f"], call.inputs))
-                return tuple(op.apply(op.body, call.inputs, call.attrs))
+                return expand(call) if op.body else tuple(rerun(call.attrs["f"], call.inputs))
         if op.name in _OF_GRAPHS:
             try:
                 outputs, found = _OF_GRAPHS[op.name](call, list(map(defined, tangents)))

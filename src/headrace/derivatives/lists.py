@@ -144,7 +144,7 @@ RULES["TensorListGetItem"] = _get_item_rule
 
 
 @lists.tensor_list_concat_lists.gradients
-def _concat_lists_gradients(call: Call, outputs: Any, grads: Grads, wanted: Any) -> list[Tensor]:
+def _concat_lists_gradients(call: Call, outputs: Any, grads: Any, wanted: Any) -> list[Tensor]:
     (first, second), (grad,) = call.inputs, grads
     start, end = lists.tensor_list_length(first), lists.tensor_list_length(grad)
     shape = _element_shape(second)

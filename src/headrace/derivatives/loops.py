@@ -110,8 +110,8 @@ class _LoopGradient:
         if not request.wanted:
             return
         width = len(request.wanted) - len(request.continued)
-        given = [(split.forward.inputs[j], call.inputs[j]) for j in self.steady]
-        given += self.reads.paired(split.forward, values)
+        given = self.reads.paired(split.forward, values)
+        given += [(split.forward.inputs[j], call.inputs[j]) for j in self.steady]
         layout = 1, width, len(request.seeded) - width, len(request.continued), len(stacks)
 
         def step(state: list[Tensor]) -> list[Any]:

@@ -65,7 +65,7 @@ def _on_grid(grad: Tensor, total: Tensor, axes: Sequence[Tensor]) -> tuple[Tenso
 
 
 def _strided_slice(
-    grad: Tensor, total: Tensor, *bounds: Tensor, **masks: int
+    grad: Tensor, total: Tensor, *bounds: Tensor, **masks: Any
 ) -> tuple[Tensor, Tensor] | None:
     static = [tensor.spec.sizes() for tensor in bounds]
     if total.spec.dims is None or None in static:

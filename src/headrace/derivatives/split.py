@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from headrace.core import dtypes, nest
 from headrace.core.conversion import constant
 from headrace.core.errors import InternalError
@@ -197,7 +199,7 @@ class Split:
         if missing := [*plan.lacking, *unmeasured]:
             raise InternalError(f"A gradient needs {missing[0]!r}, which was not saved for it.")
         for tensor in plan.constants:
-            copy[tensor] = constant(tensor.spec.value, tensor.dtype)
+            copy[tensor] = constant(np.asarray(tensor.spec.value), tensor.dtype)
         for operation, x in plan.measures:
             answer = copy[self._measured[operation.type, id(x)]]
             copy[operation.outputs[0]] = _recall(operation, answer)

@@ -37,7 +37,8 @@ def tape_between(
     for operation in reversed(graph.operations):
         if operation in needed:
             needed.update(tensor.op for tensor in operation.inputs)
-    tape, ordered = Tape(), []
+    tape = Tape()
+    ordered: list[Operation] = []
     watched, stopped = set(map(id, sources)), set(map(id, stops))
     original, graph.operations = graph.operations, ordered
     try:

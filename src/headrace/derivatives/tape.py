@@ -101,7 +101,7 @@ class Step:
         return outputs
 
 
-class Record(ref):  # type: ignore[type-arg]
+class Record(ref):
     """A weak reference to a tensor, with its id and the call that made it."""
 
     __slots__ = ("call", "key")
@@ -178,7 +178,7 @@ class Tape(Differentiator):
             return dispatch(call)
         if op.stateful and must_be_expanded(op):
             with self.resumed():
-                return tuple(op.apply(op.body, call.inputs, call.attrs))
+                return expand(call)
         return self.note(call, dispatch(call))
 
     def note(self, call: Call, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -351,6 +351,12 @@ class Backward:
             self.skipped = True
 
 
+def expand(call: Call) -> tuple[Tensor, ...]:
+    """Runs a composite op's body in its place."""
+    assert call.op.body is not None
+    return tuple(call.op.apply(call.op.body, call.inputs, call.attrs))
+
+
 def must_be_expanded(op: Op) -> bool:
     """Whether the op's gradient is that of a body which, having effects, cannot be run again."""
     has_rule = op.input_gradients or op.joint_gradient or not op.differentiable
@@ -419,11 +425,10 @@ def _by_input_rules(
 
 
 def _by_body(call: Call, grads: Grads, wanted: Sequence[bool]) -> list[Any]:
-    assert call.op.body is not None
     sources = {id(x): x for x, want in zip(call.inputs, wanted, strict=True) if want}
     tape = Tape.watching(sources.values())
     with tape.resumed():
-        outputs = call.op.apply(call.op.body, call.inputs, call.attrs)
+        outputs = expand(call)
     seeds = [(y, grad) for y, grad in zip(outputs, grads, strict=True) if grad is not None]
     found = dict(zip(sources, tape.gradients(seeds, [*sources.values()], True), strict=True))
     # A tensor that is passed twice gets its whole gradient once.

@@ -27,7 +27,7 @@ from headrace.derivatives.control import (
     repeat,
 )
 from headrace.derivatives.rerun import rerun
-from headrace.derivatives.tape import OWN_RULE, Grads
+from headrace.derivatives.tape import OWN_RULE, Grads, expand
 from headrace.graph.calls import call_graph
 from headrace.graph.func_graph import FuncGraph, trace
 from headrace.ops.broadcasting import ElementwiseOp
@@ -157,7 +157,7 @@ class _Vectorizer(Interceptor):
         if op.body is None or _acts(call):
             raise NotStaticError("It has no rule for batches.")
         with self.resumed():
-            return op.apply(op.body, inputs, attrs)
+            return expand(call)
 
     def _rerun(self, graph: FuncGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
         with self.resumed():
