@@ -403,6 +403,19 @@ def test_tensors_do_not_share_memory_with_their_source():
     assert [float(tensor[0]) for tensor in tensors] == [0, 0]
 
 
+def test_a_trace_cannot_freeze_a_variable_or_an_argument():
+    variable = headrace.Variable(1.0)
+    for function in (lambda x: headrace.constant([variable]), headrace.constant):
+        with pytest.raises(TypeError, match="not constant"):
+            headrace.function(function, autograph=False)(headrace.constant(1.0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_nan_is_the_largest_for_top_k(dtype):
+    x = headrace.constant([1.0, np.nan, np.inf, *[0.0] * 20], dtype)
+    assert headrace.math.top_k(x, 2).indices.numpy().tolist() == [1, 2]
+
+
 def test_signatures(reference):
     families = ("tensors", "creation", "shaping", "indexing", "sorting", "rearranging")
     homes = _loading.top_names()

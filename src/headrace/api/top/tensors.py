@@ -54,15 +54,20 @@ def constant(
     dtype = _optional_dtype(dtype)
     if type(value) is EagerTensor and dtype not in (None, value.dtype):
         raise TypeError(f"This {value.dtype.name} tensor is not {dtype.name}. Use tf.cast.")
-    if type(value) is EagerTensor and shape is None and executing_eagerly():
+    eager = executing_eagerly()
+    if type(value) is EagerTensor and shape is None and eager:
         return value
+    if not eager and any(
+        is_tensor_like(x) and type(x) is not EagerTensor for x in nest.flatten(value)
+    ):
+        raise TypeError(f"In a graph, {value!r:.80} is not constant. Use tf.convert_to_tensor.")
     if state.stack:
         with using_stack():
             tensor = _converted(value, dtype)
     else:
         tensor = _converted(value, dtype)
     array = tensor._array if shape is None else _shaped(tensor._array, TensorShape(shape))
-    if executing_eagerly():
+    if eager:
         return EagerTensor(array, tensor.dtype)
     return movement.const(value=array, dtype=tensor.dtype, name=name)
 
@@ -151,22 +156,15 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
     return None
 
 
-def _followed(tensor: Tensor) -> Spec:
-    if tensor.spec.value is None and isinstance(tensor, SymbolicTensor):
-        op = tensor.op
-        if op.type in _FOLLOWED and (specs := fold(op.definition, _known(op.inputs), op.attrs)):
-            return specs[tensor.value_index]
-    return tensor.spec
-
-
-def _known(tensors: Any) -> list[Spec]:
-    """Specs up to the first that has no value, after which the rest do not matter."""
-    specs = []
-    for tensor in tensors:
-        specs.append(_followed(tensor))
-        if specs[-1].constant is None:
-            break
-    return specs
+def _followed(tensor: Tensor, depth: int = 16) -> Spec:
+    """The Spec, with the value if that follows from constants at most `depth` ops away."""
+    if not depth or tensor.spec.value is not None or not isinstance(tensor, SymbolicTensor):
+        return tensor.spec
+    op = tensor.op
+    if op.type not in _FOLLOWED:
+        return tensor.spec
+    specs = fold(op.definition, [_followed(source, depth - 1) for source in op.inputs], op.attrs)
+    return specs[tensor.value_index] if specs else tensor.spec
 
 
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
