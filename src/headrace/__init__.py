@@ -33,6 +33,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import config as config
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
+    from headrace.api import graph_util as graph_util
     from headrace.api import linalg as linalg
     from headrace.api import math as math
     from headrace.api import nest as nest

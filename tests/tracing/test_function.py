@@ -106,6 +106,10 @@ test_calls = parity_table(
     [function(functools.partial(lambda x, k: x * k, k=3))(c(2)), function(tf.add)(1, 2)]
     function(lambda x: scale(scale(x), 3))(c(1))
     function(3)()
+    function(lambda items: items.append(1))([])
+    function(lambda d: d.update(a=d["a"] * 2))(ab)
+    function(lambda d: d["k"].pop())({"k": [1]})
+    function(lambda **d: d.pop("a"))(**ab)
     [signed([1, 2]), signed(x=np.ones(1)), signed(c([1.0]), 2), signed(V([3.0])), signed([c(1.0)])]
     signed(c([1]))
     signed(c(1.0))

@@ -198,10 +198,12 @@ class Function(GraphCallable):
         graph, lifter = FuncGraph(self.name), Lifter(self.name, may_create)
         graph.structured_input_signature = placeholders.described(input_type, arguments).split()
         with graph.as_default(), lifter.active():
-            args, kwargs = placeholders.stand_ins(graph, input_type, arguments).split()
+            stand_ins = placeholders.stand_ins(graph, input_type, arguments)
             if inputs is not None:
                 lifter.feed(graph.arguments, inputs)
-            graph.set_outputs(self._traceable()(*args, **kwargs))
+            args, kwargs = stand_ins.split()
+            with placeholders.unchanged(stand_ins, self.name):
+                graph.set_outputs(self._traceable()(*args, **kwargs))
             # Programs that export a graph find its outputs by the names Identity, Identity_1...
             graph.set_outputs(graph.pack_outputs(map(movement.identity, graph.outputs)))
         self._trace_count += 1

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from headrace.core import dtypes, nest
+from headrace.core.operators import Reference
 from headrace.core.spec import Spec
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.core.variable import Variable, VariableSpec
 from headrace.graph.func_graph import FuncGraph
 from headrace.tracing.parameters import Arguments
-from headrace.tracing.trace_type import Constant, Node, map_leaves
+from headrace.tracing.trace_type import Constant, Node, container_kind, map_leaves
 
 
 def stand_ins(graph: FuncGraph, input_type: Node, arguments: Arguments) -> Arguments:
@@ -44,6 +47,28 @@ class PlaceholderContext:
 
     def placeholders(self, spec: TypeSpec) -> Any:
         return nest.map_structure(self.placeholder, spec, expand_composites=True)
+
+
+@contextmanager
+def unchanged(arguments: Arguments, function_name: str) -> Iterator[None]:
+    """Refuses changes to the containers among the stand-ins, which no caller would ever see."""
+    before = list(map(_contents, arguments.values))
+    yield
+    for name, value, old in zip(arguments.names, arguments.values, before, strict=True):
+        if _contents(value) != old:
+            raise ValueError(
+                f"{function_name} modifies its argument {name}, which a traced function cannot do "
+                "for its caller. Modify a copy, and return that."
+            )
+
+
+def _contents(value: Any) -> Any:
+    if (kind := container_kind(value)) is None:
+        return Reference(value)
+    # These may build their children anew each time that they are asked for them.
+    if kind is nest.CUSTOM:
+        return None
+    return list(nest.keys_of(value, kind)), list(map(_contents, kind.children(value)))
 
 
 def described(input_type: Node, arguments: Arguments) -> Arguments:
