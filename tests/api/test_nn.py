@@ -18,7 +18,7 @@ def with_gradients(tf, function, *arrays):
         tape.watch(inputs)
         results = tf.nest.flatten(function(tf.nn, *inputs))
         total = sum(tf.reduce_sum(y * data(*y.shape, seed=7)) for y in results)
-    return results, tape.gradient(total, inputs)
+    return results, [tf.convert_to_tensor(grad) for grad in tape.gradient(total, inputs)]
 
 
 def case(function, *shapes, id):
@@ -33,6 +33,8 @@ def unary(name, *shapes, **options):
 SEQUENCE, IMAGE, VOLUME = (2, 9, 3), (2, 7, 6, 4), (1, 4, 5, 3, 2)
 PAIRS = [[0, 0], [1, 0], [1, 1], [0, 0]]
 CLASSES = np.int32([[0, 3, 1], [2, 2, 0]])
+
+SAMPLED = [1, 4, 2], np.full((2, 3), 0.5, "f"), np.float32([0.25, 0.5, 0.75])
 
 CASES = [
     *(
@@ -83,6 +85,25 @@ CASES = [
     ),
     case(lambda nn, x: nn.sparse_softmax_cross_entropy_with_logits(CLASSES, x), (2, 3, 4), id="3d"),
     case(lambda nn, x: nn.sparse_softmax_cross_entropy_with_logits(2, x), (4,), id="one example"),
+    unary("compute_average_loss", (3, 2), (3,), global_batch_size=8),
+    unary("compute_average_loss", (3,), (3, 1)),
+    unary("scale_regularization_loss", (3,)),
+    case(lambda nn, table: nn.embedding_lookup(table, CLASSES, 1.5), (4, 2, 2), id="embedding"),
+    case(lambda nn, a, b: nn.embedding_lookup([a, b], CLASSES), (3, 2), (2, 2), id="two parts"),
+    *(
+        case(
+            lambda nn, w, b, x, name=name: getattr(nn, name)(w, b, CLASSES, x, 3, 5, 3, SAMPLED),
+            *[(5, 4), (5,), (2, 4)],
+            id=name,
+        )
+        for name in ("nce_loss", "sampled_softmax_loss")
+    ),
+    case(lambda nn, x: nn.ctc_loss([[1, 1, 3], [2, 0, 0]], x, [3, 0], [6, 4]), (6, 2, 4), id="ctc"),
+    case(
+        lambda nn, x: nn.ctc_loss(CLASSES, x, [3, 2], [4, 5], False, blank_index=-2),
+        (2, 5, 6),
+        id="ctc with another blank",
+    ),
     unary("conv1d", SEQUENCE, (3, 3, 2), stride=2, padding="SAME"),
     unary("conv1d", (2, *SEQUENCE), (3, 3, 2), stride=[1, 1, 1], padding="VALID"),
     unary("conv2d", IMAGE, (3, 2, 4, 2), strides=[2, 1], padding="SAME"),
@@ -168,8 +189,14 @@ def test_results_without_gradients():
             tf.nn.max_pool_with_argmax(data(*IMAGE), 2, 2, "SAME"),
             tf.nn.max_pool(data(*IMAGE), [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
             tf.nn.leaky_relu([-2, 3]),
+            tf.nn.compute_accidental_hits([[1], [2]], [2, 0, 1], 1),
         ]
     )
+
+
+def test_ctc_loss_is_infinite_where_no_alignment_exists():
+    loss = headrace.nn.ctc_loss([[1, 1], [1, 2]], data(2, 2, 3), [2, 2], [2, 1])
+    assert_close(loss, np.float32([np.inf, np.inf]))
 
 
 def test_softmax_along_an_axis_of_unknown_rank():

@@ -21,6 +21,10 @@ STATEFUL = {
     "shuffle": lambda tf, **seed: tf.random.shuffle(tf.range(14), **seed),
     "categorical": lambda tf, **seed: tf.random.categorical(LOGITS, 5, **seed),
     "categorical64": lambda tf, **seed: tf.random.categorical(np.float64(LOGITS), 5, **seed),
+    "candidates": lambda tf, **seed: [
+        *tf.random.uniform_candidate_sampler([[1, 4]], 2, 5, False, 7, **seed),
+        *tf.random.log_uniform_candidate_sampler([[1], [4]], 1, 6, True, 9, **seed),
+    ],
     "dropout": lambda tf, **seed: tf.nn.dropout(tf.ones([3, 8]), 0.25, [None, 1], **seed),
 }
 
@@ -77,6 +81,7 @@ def test_stateless_values():
             random.stateless_truncated_normal([50], SEED, dtype=tf.float64),
             random.stateless_categorical(LOGITS, 4, SEED, tf.int32),
             random.experimental.stateless_shuffle([b"a", b"b", b"c", b"d"], SEED),
+            random.create_rng_state([12, 34], "threefry"),
             random.split(SEED, 3),
             random.fold_in(SEED, 8),
             tf.nn.experimental.stateless_dropout(x, tf.constant(0.5), SEED),

@@ -39,6 +39,18 @@ def batch_norm_grad(name, **options):
     )
 
 
+def ctc(labels=(0, 0, 2, 1), lengths=(5, 3), **options):
+    return Sample(
+        "CTCLoss",
+        inputs=normal(5, 2, 4),
+        labels_indices=[[0, 0], [0, 1], [0, 2], [1, 0]],
+        labels_values=labels,
+        sequence_length=lengths,
+        unlike_tensorflow_gradient=ONLY_Y,
+        **options,
+    )
+
+
 SAMPLES = (
     *activation("Relu"),
     *activation("Relu6"),
@@ -101,6 +113,14 @@ SAMPLES = (
     batch_norm_grad("FusedBatchNormGrad"),
     batch_norm_grad("FusedBatchNormGradV2", is_training=False),
     batch_norm_grad("FusedBatchNormGradV3", reserve_space_3=np.float32(0)),
+    ctc(),
+    ctc(ctc_merge_repeated=False),
+    ctc(preprocess_collapse_repeated=True),
+    ctc(lengths=(2, 3), ignore_longer_outputs_than_inputs=True),
+    ctc(lengths=(2, 3), raises=InvalidArgumentError),
+    ctc(lengths=(6, 3), raises=InvalidArgumentError),
+    ctc(labels=(0, -1, 2, 1), raises=InvalidArgumentError),
+    Sample("ComputeAccidentalHits", true_classes=[[1, 3], [2, 0]], sampled_candidates=[3, 5, 2], num_true=2),
     Sample("LRN", input=normal(1, 2, 3, 7), depth_radius=2, bias=2.0, alpha=0.5, beta=0.75),
     Sample("LRN", input=normal(3, 7), raises=InvalidArgumentError),
     Sample(

@@ -8,6 +8,8 @@ from typing import Any
 from headrace.api.nn._activations import swap_with_last
 from headrace.core import dtypes
 from headrace.core.conversion import convert
+from headrace.core.errors import InvalidArgumentError
+from headrace.ops.reductions import reduce_sum
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import activations, elementwise, movement, normalization, sizes, softmax
@@ -114,3 +116,29 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
 def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) -> Tensor:
     """Whether each target is among the k classes that its row of predictions scores highest."""
     return softmax.in_top_k(convert(predictions, hint=dtypes.float32), targets, k, name=name)
+
+
+def compute_average_loss(
+    per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
+) -> Tensor:
+    """The weighted sum of the losses over the batch size, which by default is their first size."""
+    losses = convert(per_example_loss)
+    if sample_weight is not None:
+        weights = elementwise.cast_to(convert(sample_weight), losses.dtype)
+        if losses.ndim and weights.ndim == losses.ndim + 1:
+            weights = movement.squeeze(weights, squeeze_dims=(-1,))
+        elif losses.ndim and weights.ndim == losses.ndim - 1:
+            weights = movement.expand_dims(weights, -1)
+        losses = losses * weights
+    size = convert(sizes.size_along(losses, 0) if global_batch_size is None else global_batch_size)
+    size.shape.assert_has_rank(0)
+    if not size.dtype.is_integer:
+        raise TypeError(f"global_batch_size must be an integer, but is {global_batch_size!r}.")
+    if (known := size.spec.ints()) is not None and known[0] < 0:
+        raise InvalidArgumentError(f"global_batch_size cannot be negative, but is {known[0]}.")
+    return elementwise.div_no_nan(reduce_sum(losses), elementwise.cast_to(size, losses.dtype))
+
+
+def scale_regularization_loss(regularization_loss: Any) -> Tensor:
+    """One replica's share of the summed losses, which without distribution is all of it."""
+    return reduce_sum(regularization_loss)

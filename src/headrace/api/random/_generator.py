@@ -42,14 +42,14 @@ def _as_words(values: Any) -> Any:
 
 def create_rng_state(seed: Any, alg: Any) -> Array:
     """A generator's state, from one integer of any size or a list of 64-bit ones."""
-    _checked(alg)
+    size = 2 if algorithm_number(alg) == ops.THREEFRY else _STATE_SIZE
     if isinstance(seed, int):
-        seed = [seed >> 64 * place for place in range(_STATE_SIZE)]
+        seed = [seed >> 64 * place for place in range(size)]
     if np.ndim(seed) != 1:
         raise ValueError(f"A seed is an integer or a list of them, not {seed!r}.")
-    words = [int(word) for word in seed][:_STATE_SIZE]
+    words = [int(word) for word in seed][:size]
     # A short seed fills the key before the counter, or else sequences would overlap.
-    return np.array(_as_words([0] * (_STATE_SIZE - len(words)) + words), np.int64)
+    return np.array(_as_words([0] * (size - len(words)) + words), np.int64)
 
 
 def _joined(key: Any, counter: Any) -> Tensor:
@@ -81,7 +81,7 @@ class Generator(AutoTrackable):
 
     @classmethod
     def from_seed(cls, seed: Any, alg: Any = None) -> Generator:
-        return cls(state=create_rng_state(seed, alg), alg=alg)
+        return cls(state=create_rng_state(seed, _checked(alg)), alg=alg)
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Generator:

@@ -1,0 +1,52 @@
+"""Losses for sequences whose labels are not aligned with their time steps."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from headrace.api.top.creation import sequence_mask
+from headrace.core import dtypes
+from headrace.core.conversion import convert
+from headrace.core.tensor import Tensor
+from headrace.graph.scopes import name_scope
+from headrace.ops import creation, ctc, elementwise, gather, movement, sizes
+
+
+def ctc_loss(
+    labels: Any,
+    logits: Any,
+    label_length: Any,
+    logit_length: Any,
+    logits_time_major: bool = True,
+    unique: Any = None,
+    blank_index: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Minus the log-probability of each row of labels, summed over all alignments.
+
+    It is infinite, with no gradient, where none exists. `unique` is only a hint for speed.
+    """
+    with name_scope(name or "ctc_loss_dense"):
+        given = convert(logits)
+        logits = elementwise.widened(given if logits_time_major else movement.transpose(given, [1, 0, 2]))
+        labels, label_length, logit_length = (
+            elementwise.cast_to(convert(x), dtypes.int32) for x in (labels, label_length, logit_length)
+        )
+        count = sizes.size_along(logits, 2)
+        blank = convert(0 if blank_index is None else blank_index, dtypes.int32) % count
+        # The op's blank is the last class, so the two change places.
+        classes = creation.range_(0, count, 1)
+        order = elementwise.select(elementwise.equal(classes, blank), count - 1, classes)
+        order = elementwise.select(elementwise.equal(classes, count - 1), blank, order)
+        indices = gather.where(sequence_mask(label_length, sizes.size_along(labels, 1)))
+        values = gather.gather(order, gather.gather_nd(labels, indices), 0)
+        loss, _ = ctc.ctc_loss(
+            gather.gather(logits, order, 2),
+            indices,
+            values,
+            logit_length,
+            ignore_longer_outputs_than_inputs=True,
+        )
+        loss = elementwise.select(label_length > logit_length, math.inf, loss)
+        return elementwise.cast_to(loss, given.dtype)
