@@ -199,6 +199,17 @@ def test_ctc_loss_is_infinite_where_no_alignment_exists():
     assert_close(loss, np.float32([np.inf, np.inf]))
 
 
+def test_a_traced_dilated_depthwise_convolution():
+    def program(tf):
+        w = data(2, 3, 4, 2)
+        traced = tf.function(lambda x: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME", None, [3, 2]))
+        return traced.get_concrete_function(tf.TensorSpec([None, None, None, 4]))(
+            tf.constant(data(*IMAGE))
+        )
+
+    assert_same_result(program)
+
+
 def test_softmax_along_an_axis_of_unknown_rank():
     traced = headrace.function(
         lambda x: headrace.nn.softmax(x, -3), input_signature=[headrace.TensorSpec(None)]

@@ -60,6 +60,20 @@ def test_each_node_of_a_function_has_its_own_stream(draw):
     assert_same_result(program)
 
 
+def test_each_session_starts_the_streams_afresh():
+    def program(tf):
+        results = []
+        with tf.Graph().as_default():
+            tf.random.set_seed(3)
+            x = tf.random.normal([3], seed=4)
+            for _ in range(2):
+                with tf.compat.v1.Session() as session:
+                    results += [session.run(x), session.run([x, x + 1])]
+        return results
+
+    assert_same_result(program)
+
+
 def test_unseeded_values_differ_between_calls_and_nodes():
     draw = headrace.function(lambda: [headrace.random.uniform([8]) for _ in range(2)])
     values = [*draw(), *draw(), headrace.random.uniform([8]), headrace.random.uniform([8])]
@@ -82,6 +96,7 @@ def test_stateless_values():
             random.stateless_categorical(LOGITS, 4, SEED, tf.int32),
             random.experimental.stateless_shuffle([b"a", b"b", b"c", b"d"], SEED),
             random.create_rng_state([12, 34], "threefry"),
+            random.create_rng_state(tf.constant([5, 6], tf.int64), "philox"),
             random.split(SEED, 3),
             random.fold_in(SEED, 8),
             tf.nn.experimental.stateless_dropout(x, tf.constant(0.5), SEED),

@@ -16,14 +16,16 @@ from headrace.core.tensor import EagerTensor, Tensor, boxed
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph
 from headrace.graph.operation import Operation, SymbolicTensor
+from headrace.ops.streams import Stream
 
 
 class Pruner:
-    """Holds the values of the graph's variables, which all the functions that it makes share."""
+    """Holds the graph's variables and random streams, shared by the functions that it makes."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._handles: dict[tuple[str, str], EagerTensor] = {}
+        self._streams: dict[Operation, Stream] = {}
 
     def copy_into(
         self,
@@ -73,6 +75,9 @@ class Pruner:
             key = attrs["container"], attrs["shared_name"] or operation.name
             cell = Cell(Spec.of(attrs["dtype"], attrs["shape"]), key[1])
             return [self._handles.setdefault(key, EagerTensor(boxed(cell), dtypes.resource))]
+        if "_stream" in attrs:
+            fresh = Stream(attrs["seed"], attrs["seed2"])
+            attrs = {**attrs, "_stream": self._streams.setdefault(operation, fresh)}
         inputs = [values[id(tensor)] for tensor in operation.inputs]
         # Shapes are inferred afresh, since they may rest on the value of a constant that is fed.
         copy = function.add(Call(operation.definition, inputs, attrs, operation.name))

@@ -19,7 +19,7 @@ _SIGNATURE = (
     "(true_classes: int64) -> "
     "sampled_candidates: int64, true_expected_count: float32, sampled_expected_count: float32"
 )
-_BLOCKS_PER_CALL = 512
+_BLOCKS_PER_CANDIDATE = 512
 
 
 def _check_classes(name: str, classes: Spec, num_true: int) -> Dims:
@@ -66,7 +66,7 @@ def _sampler(
                 f"{classes.min()} to {classes.max()}."
             )
         stream = stream_of(_stream, seed, seed2, name, num_true, num_sampled, unique, range_max)
-        position, count = stream.take(_BLOCKS_PER_CALL), num_sampled
+        position, count = stream.take(_BLOCKS_PER_CANDIDATE * num_sampled), num_sampled
         while True:
             drawn = draw(ArraySource(position.words, count), range_max)
             kept = np.sort(np.unique(drawn, return_index=True)[1]) if unique else np.arange(count)

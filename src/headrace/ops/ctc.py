@@ -10,7 +10,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call, host_op
-from headrace.core.spec import UNKNOWN, Array, Dims, Spec, merge_dims
+from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 
 
@@ -88,7 +88,9 @@ def ctc_loss(
 
     possible = np.isfinite(total)[:, None]
     gradient = np.exp(scores) * real[..., :1] * possible
-    np.subtract.at(gradient, (time, example, states), np.where(possible, np.exp(through - total[:, None]), 0))
+    np.subtract.at(
+        gradient, (time, example, states), np.where(possible, np.exp(through - total[:, None]), 0)
+    )
     return np.where(overlong | (lengths == 0), 0, -total), gradient
 
 

@@ -75,7 +75,8 @@ class Position(NamedTuple):
         if len(offsets) <= _FEW:
             rows = [block(self.key, *self.halves(ahead)) for ahead in offsets.tolist()]
             return np.array(rows, np.uint32).reshape(-1, 4)
-        words, (low, high) = np.empty((len(offsets), 4), np.uint32), np.uint64(self.halves())
+        words = np.empty((len(offsets), 4), np.uint32)
+        low, high = map(np.uint64, self.halves())
         for start in range(0, len(offsets), _CHUNK):
             lows = low + offsets[start : start + _CHUNK]
             words[start : start + _CHUNK].T[...] = block(self.key, lows, high + (lows < low))

@@ -6,7 +6,7 @@ from ops.sample import Sample, normal
 CONV2D = "Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"
 CONV3D = "Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"
 DEPTHWISE = tuple(f"DepthwiseConv2dNative{end}" for end in ("", "BackpropInput", "BackpropFilter"))
-# tests/api/test_nn.py reaches such cases by other routes.
+# Finite differences check such gradients, and tests/api/test_nn.py the other layout.
 NOT_ON_CPU = "It has no CPU kernel for this."
 
 

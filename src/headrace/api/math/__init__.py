@@ -19,6 +19,7 @@ from headrace.api.math._grouping import (
     unsorted_segment_sum,
 )
 from headrace.api.math._limiting import scalar_mul
+from headrace.api.math._neural import in_top_k, log_softmax, softmax, softplus, softsign
 from headrace.api.math._norms import l2_normalize
 from headrace.api.math._pointwise import (
     abs,
@@ -127,8 +128,6 @@ from headrace.api.math._statistical import (
     zeta,
 )
 from headrace.api.math.special import bessel_i0, bessel_i0e, bessel_i1, bessel_i1e
-from headrace.api.nn._activations import log_softmax, softmax, softplus, softsign
-from headrace.api.nn._losses import in_top_k
 from headrace.api.top.sorting import top_k
 
 __all__ = [

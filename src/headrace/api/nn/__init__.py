@@ -1,23 +1,18 @@
 """tf.nn: activations, convolution, pooling, normalisation, embeddings and losses."""
 
-from headrace.api.math import sigmoid, tanh
-from headrace.api.math._norms import l2_normalize
-from headrace.api.math._reducing import zero_fraction
-from headrace.api.nn import experimental
-from headrace.api.nn._activations import (
-    crelu,
-    elu,
-    gelu,
-    leaky_relu,
+from headrace.api.math import (
+    in_top_k,
+    l2_normalize,
     log_softmax,
-    relu,
-    relu6,
-    selu,
-    silu,
+    sigmoid,
     softmax,
     softplus,
     softsign,
+    tanh,
+    zero_fraction,
 )
+from headrace.api.nn import experimental
+from headrace.api.nn._activations import crelu, elu, gelu, leaky_relu, relu, relu6, selu, silu
 from headrace.api.nn._convolution import (
     atrous_conv2d,
     atrous_conv2d_transpose,
@@ -35,11 +30,19 @@ from headrace.api.nn._convolution import (
     separable_conv2d,
     with_space_to_batch,
 )
+from headrace.api.nn._ctc import ctc_loss
 from headrace.api.nn._dropout import dropout
+from headrace.api.nn._embedding import (
+    compute_accidental_hits,
+    embedding_lookup,
+    nce_loss,
+    sampled_softmax_loss,
+)
 from headrace.api.nn._losses import (
-    in_top_k,
+    compute_average_loss,
     l2_loss,
     log_poisson_loss,
+    scale_regularization_loss,
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     sparse_softmax_cross_entropy_with_logits,
@@ -80,6 +83,8 @@ __all__ = [
     "batch_norm_with_global_normalization",
     "batch_normalization",
     "bias_add",
+    "compute_accidental_hits",
+    "compute_average_loss",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -89,12 +94,14 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "crelu",
+    "ctc_loss",
     "depth_to_space",
     "depthwise_conv2d",
     "depthwise_conv2d_backprop_filter",
     "depthwise_conv2d_backprop_input",
     "dropout",
     "elu",
+    "embedding_lookup",
     "experimental",
     "gelu",
     "in_top_k",
@@ -111,10 +118,13 @@ __all__ = [
     "max_pool3d",
     "max_pool_with_argmax",
     "moments",
+    "nce_loss",
     "normalize_moments",
     "pool",
     "relu",
     "relu6",
+    "sampled_softmax_loss",
+    "scale_regularization_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",

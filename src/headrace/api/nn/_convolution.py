@@ -11,7 +11,7 @@ import numpy as np
 from headrace.api.nn._layout import Layout, spatial_axes
 from headrace.core import dtypes
 from headrace.core.conversion import convert, convert_together
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.graph.scopes import name_scope
 from headrace.ops import convolution as ops
 from headrace.ops import movement, permuting, sizes
@@ -196,8 +196,17 @@ def depthwise_conv2d(
     name: str | None = None,
 ) -> Tensor:
     """Correlates each channel alone, with filters of shape (height, width, channels, each)."""
-    attrs = _attrs(Layout.of(2, data_format), strides, padding, dilations)
-    return ops.depthwise_conv2d_native(input, filter, **attrs, name=name or "depthwise")
+    layout, (x, filter) = Layout.of(2, data_format), convert_together((input, filter))
+    attrs, name = _attrs(layout, strides, padding, dilations), name or "depthwise"
+    if max(attrs["dilations"]) == 1 or max(attrs["strides"]) > 1 or executing_eagerly():
+        return ops.depthwise_conv2d_native(x, filter, **attrs, name=name)
+
+    # A graph may be exported, and TensorFlow's CPU kernel refuses dilations.
+    def undilated(parts: Tensor, axes: int, padding: Any) -> Tensor:
+        return depthwise_conv2d(parts, filter, 1, padding, data_format, name=name)
+
+    rates = attrs["dilations"][layout.first_spatial :][:2]
+    return with_space_to_batch(x, rates, padding, undilated, sizes.sizes(filter), None, data_format)
 
 
 def depthwise_conv2d_backprop_input(

@@ -29,9 +29,12 @@ def ctc_loss(
     """
     with name_scope(name or "ctc_loss_dense"):
         given = convert(logits)
-        logits = elementwise.widened(given if logits_time_major else movement.transpose(given, [1, 0, 2]))
+        logits = elementwise.widened(
+            given if logits_time_major else movement.transpose(given, [1, 0, 2])
+        )
         labels, label_length, logit_length = (
-            elementwise.cast_to(convert(x), dtypes.int32) for x in (labels, label_length, logit_length)
+            elementwise.cast_to(convert(x), dtypes.int32)
+            for x in (labels, label_length, logit_length)
         )
         count = sizes.size_along(logits, 2)
         blank = convert(0 if blank_index is None else blank_index, dtypes.int32) % count

@@ -6,7 +6,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from headrace.api.math._limiting import clip_by_norm
-from headrace.api.nn._losses import sigmoid_cross_entropy_with_logits, softmax_cross_entropy_with_logits
+from headrace.api.nn._losses import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+)
 from headrace.api.random import log_uniform_candidate_sampler
 from headrace.api.random._seeds import get_seed
 from headrace.api.top.indexing import gather
@@ -15,7 +18,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
-from headrace.ops import candidates, creation, elementwise, matmul, movement, scatter, sizes
+from headrace.ops import candidates, creation, elementwise, matmul, movement, sizes
 from headrace.ops.reductions import reduce_any, reduce_sum
 
 
@@ -25,7 +28,9 @@ class AccidentalHits(NamedTuple):
     weights: Tensor
 
 
-def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Tensor:
+def embedding_lookup(
+    params: Any, ids: Any, max_norm: Any = None, name: str | None = None
+) -> Tensor:
     """The rows that the ids number, each scaled down to `max_norm` if it is longer.
 
     A list of tensors is one table, cut into consecutive parts.
@@ -38,7 +43,9 @@ def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | No
         rows = gather(parts[0], ids) if len(parts) == 1 else _from_parts(parts, ids)
         if max_norm is None:
             return rows
-        return clip_by_norm(rows, max_norm, creation.range_(movement.rank(ids), movement.rank(rows), 1))
+        return clip_by_norm(
+            rows, max_norm, creation.range_(movement.rank(ids), movement.rank(rows), 1)
+        )
 
 
 def _from_parts(parts: list[Any], ids: Tensor) -> Tensor:
@@ -52,16 +59,24 @@ def _from_parts(parts: list[Any], ids: Tensor) -> Tensor:
         for part, place, start in zip(parts, places, starts, strict=True)
     ]
     rows = dynamic_stitch(places, found)
-    return movement.reshape(rows, movement.concat([sizes.shape_of(ids), sizes.shape_of(rows)[1:]], 0))
+    return movement.reshape(
+        rows, movement.concat([sizes.shape_of(ids), sizes.shape_of(rows)[1:]], 0)
+    )
 
 
 def compute_accidental_hits(
-    true_classes: Any, sampled_candidates: Any, num_true: int, seed: Any = None, name: str | None = None
+    true_classes: Any,
+    sampled_candidates: Any,
+    num_true: int,
+    seed: Any = None,
+    name: str | None = None,
 ) -> AccidentalHits:
     """Where a sampled class is one of an example's true ones, and a logit that rules it out."""
     # Nothing is drawn, but later ops are seeded as if something were.
     get_seed(seed)
-    hits = candidates.compute_accidental_hits(true_classes, sampled_candidates, num_true=num_true, name=name)
+    hits = candidates.compute_accidental_hits(
+        true_classes, sampled_candidates, num_true=num_true, name=name
+    )
     return AccidentalHits(*hits)
 
 
@@ -80,9 +95,14 @@ def _sampled_logits(
     """Labels and logits for the true classes and then the sampled ones, corrected for sampling."""
     inputs, labels = convert(inputs), elementwise.cast_to(convert(labels), dtypes.int64)
     if sampled_values is None:
-        sampled_values = log_uniform_candidate_sampler(labels, num_true, num_sampled, True, num_classes, seed)
+        sampled_values = log_uniform_candidate_sampler(
+            labels, num_true, num_sampled, True, num_classes, seed
+        )
     sampled, true_count, sampled_count = map(movement.stop_gradient, sampled_values)
-    labels, sampled = movement.reshape(labels, [-1, num_true]), elementwise.cast_to(sampled, dtypes.int64)
+    labels, sampled = (
+        movement.reshape(labels, [-1, num_true]),
+        elementwise.cast_to(sampled, dtypes.int64),
+    )
 
     def lookup(table: Any, ids: Tensor) -> Tensor:
         return elementwise.cast_to(embedding_lookup(table, ids), inputs.dtype)
@@ -102,8 +122,16 @@ def _sampled_logits(
 
 
 def nce_loss(
-    weights: Any, biases: Any, labels: Any, inputs: Any, num_sampled: int, num_classes: int, num_true: int = 1,
-    sampled_values: Any = None, remove_accidental_hits: bool = False, name: str | None = "nce_loss",
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = False,
+    name: str | None = "nce_loss",
 ) -> Tensor:
     """Each example's loss at telling its true classes from sampled ones, class by class."""
     with name_scope(name or "nce_loss"):
@@ -113,8 +141,17 @@ def nce_loss(
 
 
 def sampled_softmax_loss(
-    weights: Any, biases: Any, labels: Any, inputs: Any, num_sampled: int, num_classes: int, num_true: int = 1,
-    sampled_values: Any = None, remove_accidental_hits: bool = True, seed: Any = None, name: str | None = "sampled_softmax_loss",
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = True,
+    seed: Any = None,
+    name: str | None = "sampled_softmax_loss",
 ) -> Tensor:
     """Each example's softmax cross entropy, over its true classes and a sample of the others."""
     with name_scope(name or "sampled_softmax_loss"):

@@ -1,18 +1,17 @@
-"""Losses, and the scores of classifiers."""
+"""Losses."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from headrace.api.nn._activations import swap_with_last
-from headrace.core import dtypes
+from headrace.api.math._neural import swap_with_last
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
-from headrace.ops.reductions import reduce_sum
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import activations, elementwise, movement, normalization, sizes, softmax
+from headrace.ops.reductions import reduce_sum
 
 
 def _operands(function: str, labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
@@ -111,11 +110,6 @@ def log_poisson_loss(
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
     """Half the sum of the squares."""
     return normalization.l2_loss(t, name=name)
-
-
-def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) -> Tensor:
-    """Whether each target is among the k classes that its row of predictions scores highest."""
-    return softmax.in_top_k(convert(predictions, hint=dtypes.float32), targets, k, name=name)
 
 
 def compute_average_loss(

@@ -1,6 +1,7 @@
 """tf.random: samplers that are stateful, stateless or draw from a Generator."""
 
 from headrace.api.random import experimental
+from headrace.api.random._candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
 from headrace.api.random._common import Algorithm
 from headrace.api.random._generator import (
     Generator,
@@ -40,6 +41,7 @@ __all__ = [
     "fold_in",
     "gamma",
     "get_global_generator",
+    "log_uniform_candidate_sampler",
     "normal",
     "poisson",
     "set_global_generator",
@@ -56,4 +58,5 @@ __all__ = [
     "stateless_uniform",
     "truncated_normal",
     "uniform",
+    "uniform_candidate_sampler",
 ]

@@ -22,7 +22,13 @@ def _sample(op: Op, classes: Any, *values: Any, seed: Any, name: str | None) -> 
 
 
 def uniform_candidate_sampler(
-    true_classes: Any, num_true: int, num_sampled: int, unique: bool, range_max: int, seed: Any = None, name: str | None = None
+    true_classes: Any,
+    num_true: int,
+    num_sampled: int,
+    unique: bool,
+    range_max: int,
+    seed: Any = None,
+    name: str | None = None,
 ) -> Candidates:
     """Classes drawn evenly from below `range_max`, and how often each is expected to be."""
     op = candidates.uniform_candidate_sampler
@@ -30,7 +36,13 @@ def uniform_candidate_sampler(
 
 
 def log_uniform_candidate_sampler(
-    true_classes: Any, num_true: int, num_sampled: int, unique: bool, range_max: int, seed: Any = None, name: str | None = None
+    true_classes: Any,
+    num_true: int,
+    num_sampled: int,
+    unique: bool,
+    range_max: int,
+    seed: Any = None,
+    name: str | None = None,
 ) -> Candidates:
     """Classes drawn by Zipf's law, which suits those numbered in order of falling frequency."""
     op = candidates.log_uniform_candidate_sampler

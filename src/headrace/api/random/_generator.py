@@ -12,7 +12,7 @@ from headrace.api.random._stateless import stateless_binomial, uniform_at
 from headrace.core import dtypes
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import as_dtype
-from headrace.core.spec import Array, Spec
+from headrace.core.spec import Spec
 from headrace.core.state import announce
 from headrace.core.tensor import Tensor
 from headrace.core.trackable import AutoTrackable
@@ -40,16 +40,20 @@ def _as_words(values: Any) -> Any:
     return (np.asarray(values, object) + 2**63) % 2**64 - 2**63
 
 
-def create_rng_state(seed: Any, alg: Any) -> Array:
+def create_rng_state(seed: Any, alg: Any) -> Tensor:
     """A generator's state, from one integer of any size or a list of 64-bit ones."""
     size = 2 if algorithm_number(alg) == ops.THREEFRY else _STATE_SIZE
-    if isinstance(seed, int):
-        seed = [seed >> 64 * place for place in range(size)]
+    if is_tensor_like(seed):
+        words = convert(seed, dtypes.int64)
+        words = words[:size] if words.ndim else words[None]
+        return movement.concat([creation.zeros([size - len(words)], dtypes.int64), words], 0)
+    if isinstance(seed, int | np.integer):
+        seed = [int(seed) >> 64 * place for place in range(size)]
     if np.ndim(seed) != 1:
         raise ValueError(f"A seed is an integer or a list of them, not {seed!r}.")
     words = [int(word) for word in seed][:size]
     # A short seed fills the key before the counter, or else sequences would overlap.
-    return np.array(_as_words([0] * (size - len(words)) + words), np.int64)
+    return convert(_as_words([0] * (size - len(words)) + words), dtypes.int64)
 
 
 def _joined(key: Any, counter: Any) -> Tensor:
