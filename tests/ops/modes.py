@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import headrace
+from headrace.compiler.program import Program
 from headrace.core import dtypes
 from headrace.core.conversion import constant
 from headrace.core.spec import Spec
@@ -51,7 +52,7 @@ def traced(
 
 def compiled(sample: Sample, knowing: str) -> Sequence[np.ndarray]:
     graph, arrays = traced(sample, knowing)
-    return graph.run(arrays)
+    return Program(graph, all_sizes_vary=knowing != "sizes")(arrays)
 
 
 def is_inexact(tensor: Any) -> bool:

@@ -1,25 +1,68 @@
-"""The default device."""
+"""The default device. It sends graphs and large eager ops to the compiler, loaded on first use."""
 
 from __future__ import annotations
 
-from functools import partial
+import os
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 from headrace.core.device import CPU_NAME, Runner
-from headrace.core.op import Call, evaluate
+from headrace.core.dtypes import DType
+from headrace.core.op import Call, Op, evaluate
 from headrace.core.registry import HOOKS
-from headrace.core.tensor import Tensor
+from headrace.core.spec import Array, Spec
+from headrace.core.state import using_stack
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import interpret
+
+# A layer's op sees a few shapes again and again, and static sizes make somewhat better code.
+_EAGER_PATIENCE = 3
 
 
 class Cpu:
     name = CPU_NAME
 
+    def __init__(self) -> None:
+        self.compiles = os.environ.get("HEADRACE_JIT") != "0"
+
     def execute(self, call: Call) -> tuple[Tensor, ...]:
+        op, inputs = call.op, call.inputs
+        if self.compiles:
+            dtypes = op.signature.output_dtypes(inputs, call.attrs)
+            attrs = tuple([(name, _hashable(value)) for name, value in call.attrs.items()])
+            compiled = _one_op(op, attrs, tuple([tensor.dtype for tensor in inputs]))
+            if (results := compiled([tensor._array for tensor in inputs])) is not None:
+                return tuple(map(EagerTensor, results, dtypes))
         return evaluate(call)
 
     def prepare(self, graph: FuncGraph) -> Runner:
-        return partial(interpret, graph)
+        if not self.compiles:
+            return partial(interpret, graph)
+        from headrace.compiler.program import Program
+
+        return Program(graph)
+
+
+def _hashable(value: Any) -> Hashable:
+    return tuple(value) if type(value) is list else value
+
+
+@lru_cache(maxsize=1024)
+def _one_op(
+    op: Op, attrs: tuple[tuple[str, Any], ...], dtypes: tuple[DType, ...]
+) -> Callable[[Sequence[Array]], Sequence[Array] | None]:
+    """The op compiled alone. That gives None for inputs that its kernel or body has to take."""
+    from headrace.compiler.segment import Segment
+
+    with using_stack():
+        graph = FuncGraph(op.name)
+        call = Call(op, [graph.add_argument(Spec(dtype, None)) for dtype in dtypes], dict(attrs))
+        outputs = op.signature.output_dtypes(call.inputs, call.attrs)
+        operation = graph.add(call, [Spec(dtype, None) for dtype in outputs])
+    operation.place = None
+    return Segment([operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False)
 
 
 HOOKS["cpu"] = Cpu()

@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM IR for kernels and regions, the JIT, and the thread pool."""

@@ -1,0 +1,189 @@
+"""Emits a region's entry: the one native function that Python calls, with a tuple of arrays.
+
+The tuple holds the arena, the run-time sizes, and then the external buffers. The result is 0, or
+the number of the check that failed, counting from 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from headrace.compiler import ir
+from headrace.compiler.index import Atom, Index, Symbol, nominal
+from headrace.compiler.ir import Block, Buffer
+from headrace.compiler.llvm.builder import Builder, Value, integer
+from headrace.compiler.llvm.kernels import emit_kernel
+from headrace.compiler.llvm.primitives import index_value, stored_as
+from headrace.compiler.memory import Layout
+from headrace.compiler.schedule import THREADED_WORK, Kernel
+from headrace.compiler.storage import Homes
+from headrace.compiler.target import Target
+
+# CPython's and NumPy's layouts: a tuple's items follow its header, and so does an array's pointer.
+_ITEMS, _DATA = tuple.__basicsize__, object.__basicsize__
+# A loop looks for Ctrl-C after this much work, which takes some milliseconds.
+_WORK_BETWEEN_POLLS = 1 << 26
+_LEAST_KERNEL_WORK = 256
+
+
+@dataclass
+class Entry:
+    text: str = ""
+    kernels: dict[str, str] = field(default_factory=dict)  # From each one's text to its symbol.
+    checks: list[ir.Check] = field(default_factory=list)
+
+
+def emit_entry(
+    block: Block, homes: Homes, layout: Layout, external: Sequence[Buffer], target: Target
+) -> Entry:
+    return _Emitter(block, homes, layout, external, target).entry
+
+
+def _work(block: Block) -> int:
+    kernels = (step for step in ir.all_steps(block) if isinstance(step, Kernel))
+    return sum(max(nominal(kernel.work), _LEAST_KERNEL_WORK) for kernel in kernels)
+
+
+class _Emitter:
+    def __init__(
+        self, block: Block, homes: Homes, layout: Layout, external: Sequence[Buffer], target: Target
+    ) -> None:
+        self.homes, self.layout, self.target = homes, layout, target
+        self.external = {buffer: 2 + place for place, buffer in enumerate(external)}
+        self.b, self.entry, self.most_arguments = Builder(), Entry(), 1
+        b = self.b
+        self.arena = self._array(0)
+        self.budget = b.here("alloca i64", "ptr")
+        b.do(f"store i64 {_WORK_BETWEEN_POLLS}, {self.budget}")
+        # Releasing the GIL costs little, but getting it back from a busy thread takes 5 ms.
+        brief = _work(block) < THREADED_WORK and not any(
+            isinstance(step, ir.Loop)
+            or (isinstance(step, Kernel) and not isinstance(step.work, int))
+            for step in ir.all_steps(block)
+        )
+        self.thread = None if brief else b.here(b.call("PyEval_SaveThread", "ptr"), "ptr")
+        self._block(block)
+        self._take_gil()
+        text = b.module("define i32 @entry(ptr %tuple)", "ret i32 0")
+        room = f"entry:\n  %arguments = alloca i64, i32 {self.most_arguments}\n"
+        self.entry.text = text.replace("entry:\n", room, 1)
+
+    def _take_gil(self) -> None:
+        if self.thread:
+            self.b.do(self.b.call("PyEval_RestoreThread", "void", self.thread))
+
+    def _fetch(self, pointer: Value, offset: int, element: str) -> Value:
+        # Each use loads afresh: thousands of values kept alive would slow register allocation.
+        return self.b.here(f"load {element}, {self._at(pointer, integer(offset))}", element)
+
+    def _at(self, pointer: Value, offset: Value) -> Value:
+        return self.b.here(f"getelementptr i8, {pointer}, {offset}", "ptr")
+
+    def _array(self, place: int) -> Value:
+        return self._fetch(
+            self._fetch(Value("%tuple", "ptr"), _ITEMS + 8 * place, "ptr"), _DATA, "ptr"
+        )
+
+    def _symbol(self, symbol: Atom) -> Value:
+        assert isinstance(symbol, Symbol)
+        return self._fetch(self._array(1), 8 * symbol.number, "i64")
+
+    def _size(self, size: Index) -> Value:
+        return index_value(self.b, size, self._symbol)
+
+    def _pointer(self, buffer: Buffer) -> Value:
+        home = self.homes.of(buffer)
+        if home in self.external:
+            return self._array(self.external[home])
+        return self._at(self.arena, self._size(self.layout.offsets[home]))
+
+    def _scalar(self, buffer: Buffer) -> Value:
+        return self._fetch(self._pointer(buffer), 0, stored_as(buffer.dtype))
+
+    def _block(self, block: Block) -> None:
+        for step in block.steps:
+            if isinstance(step, Kernel):
+                self._launch(step)
+            elif isinstance(step, ir.Check):
+                self._check(step)
+            elif isinstance(step, ir.Loop):
+                self._loop(step)
+            else:
+                self._branch(self._scalar(step.selector), step.blocks, 0)
+
+    def _launch(self, kernel: Kernel) -> None:
+        b, arguments = self.b, Value("%arguments", "ptr")
+        text, needs = emit_kernel(kernel, self.target)
+        name = self.entry.kernels.setdefault(text, f"kernel{len(self.entry.kernels)}")
+        self.most_arguments = max(self.most_arguments, len(needs))
+        for place, need in enumerate(needs):
+            value = self._pointer(need) if isinstance(need, Buffer) else self._symbol(need)
+            b.do(f"store {value}, {self._at(arguments, integer(8 * place))}")
+        tasks = self._size(kernel.tasks)
+        scratch = self._at(self.arena, self._size(self.layout.scratch_start))
+        alone = b.call(name, "void", arguments, integer(0), tasks, scratch)
+        if kernel.tasks == 1 or (isinstance(kernel.work, int) and kernel.work < THREADED_WORK):
+            return b.do(alone)
+        each = self._size(self.layout.scratch_bytes)
+        shared = b.call(
+            "pool_run", "void", Value(f"@{name}", "ptr"), arguments, tasks, scratch, each
+        )
+        if isinstance(kernel.work, int):
+            return b.do(shared)
+        small = b.binary("icmp slt", self._size(kernel.work), integer(THREADED_WORK))
+        b.branch(small, lambda: b.do(alone), lambda: b.do(shared))
+
+    def _check(self, check: ir.Check) -> None:
+        b, witness = self.b, self._scalar(check.witness)
+        self.entry.checks.append(check)
+
+        def fail() -> None:
+            b.do(f"store {witness}, {self.arena}")
+            self._take_gil()
+            b.leave(integer(len(self.entry.checks), "i32"))
+
+        b.branch(b.binary("icmp ne", witness, integer(ir.PASSED)), fail)
+
+    def _loop(self, loop: ir.Loop) -> None:
+        b, (test, body) = self.b, loop.blocks
+
+        def proceed() -> None:
+            self._block(body)
+            self._poll(_work(test) + _work(body) + _LEAST_KERNEL_WORK)
+
+        def turn() -> list[Value]:
+            self._block(test)
+            holds = b.binary("icmp ne", self._scalar(loop.selector), integer(0, "i8"))
+            b.branch(holds, proceed)
+            return [holds]
+
+        b.repeat(None, [], turn)
+
+    def _poll(self, work: int) -> None:
+        b = self.b
+        left = b.binary("sub", self._fetch(self.budget, 0, "i64"), integer(work))
+        b.do(f"store {left}, {self.budget}")
+
+        def look() -> None:
+            b.do(f"store i64 {_WORK_BETWEEN_POLLS}, {self.budget}")
+            self._take_gil()
+            status = b.here(b.call("PyErr_CheckSignals", "i32"), "i32")
+            # The caller finds the handler's exception set, and raises it.
+            b.branch(
+                b.binary("icmp ne", status, integer(0, "i32")), lambda: b.leave(integer(0, "i32"))
+            )
+            b.do(b.call("PyEval_SaveThread", "ptr"))
+
+        b.branch(b.binary("icmp slt", left, integer(0)), look)
+
+    def _branch(self, selector: Value, blocks: Sequence[Block], first: int) -> None:
+        """Finds the block by bisection. Compared as unsigned, a negative selector is too large."""
+        if len(blocks) == 1:
+            return self._block(blocks[0])
+        half = len(blocks) // 2
+        self.b.branch(
+            self.b.binary("icmp ult", selector, integer(first + half, "i32")),
+            lambda: self._branch(selector, blocks[:half], first),
+            lambda: self._branch(selector, blocks[half:], first + half),
+        )

@@ -1,0 +1,315 @@
+"""Convolution and pooling, with their gradients, for images of any rank.
+
+Positions are written here as (batch, spatial positions, channel), whatever the data format.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from headrace.compiler import ir
+from headrace.compiler.index import Index, ceil_div, flatten, greatest, least, product
+from headrace.compiler.ir import Buffer, Expr
+from headrace.compiler.lowering.context import Element, Output, Position, lowers
+from headrace.compiler.sizes import as_indices
+from headrace.compiler.values import UnsupportedError, Value
+from headrace.core import dtypes
+from headrace.core.spec import Dims
+from headrace.ops.window import Window, conv_window, pool_window
+
+Pixels = Callable[[Index, Sequence[Index], Index], Expr]
+
+
+class Axis(NamedTuple):
+    """One spatial axis of a window."""
+
+    input: Index
+    size: Index
+    stride: int
+    dilation: int
+    before: Index
+    output: Index
+
+    def source(self, position: Index, tap: Index) -> Index:
+        return position * self.stride + tap * self.dilation - self.before
+
+    @property
+    def reach(self) -> Index:
+        """How far the windows extend from the start of the padding."""
+        return self.source(self.output - 1, self.size - 1) + self.before + 1
+
+
+class Geometry:
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        fields = window.input, window.size, window.strides, window.dilations, window.before
+        self.axes = [Axis(*as_indices(row)) for row in zip(*fields, window.output, strict=True)]  # type: ignore[arg-type]
+        self.sizes = [axis.size for axis in self.axes]
+
+    def split(self, items: Sequence[Index]) -> tuple[Index, Position, Index]:
+        batch, channel = self.window.batch_and_channels(tuple(items))
+        return batch, tuple(items[2:] if self.window.channels_first else items[1:-1]), channel
+
+    def pixels(self, image: Value | Buffer) -> Pixels:
+        at = image.at if isinstance(image, Value) else image.__getitem__
+        return lambda n, where, c: at(self.window.image_dims(n, tuple(where), c))
+
+    def element(self, pixels: Pixels) -> Element:
+        return lambda position: pixels(*self.split(position))
+
+    def sources(self, where: Position, taps: Position) -> list[Index]:
+        return list(map(Axis.source, self.axes, where, taps))
+
+    def inside(self, where: Sequence[Index]) -> list[tuple[Index, Index]]:
+        return [(i, axis.input) for i, axis in zip(where, self.axes, strict=True)]
+
+    def padded(
+        self, out: Output, image: Value, before: Sequence[Index], spatial: Sequence[Index]
+    ) -> Pixels:
+        """The image in a frame of zeros, so that a contraction can read it without tests."""
+        batch, own, channels = self.split(image.dims)
+
+        def element(position: Position) -> Expr:
+            where = [i - shift for i, shift in zip(position[1:-1], before, strict=True)]
+            pixel = self.pixels(image)(position[0], where, position[-1])
+            return ir.within(list(zip(where, own, strict=True)), pixel, 0)
+
+        if image.empty:
+            return lambda *_: ir.Const(image.dtype, 0)
+        frame = out.define(image.dtype, (batch, *spatial, channels), element)
+        return lambda n, where, c: frame[n, *(i + s for i, s in zip(where, before, strict=True)), c]
+
+    def padded_input(self, out: Output, image: Value) -> Pixels:
+        return self.padded(out, image, [a.before for a in self.axes], [a.reach for a in self.axes])
+
+
+class _Convolution(Geometry):
+    """Channels come in groups, each with `inputs` channels in and `outputs` channels out."""
+
+    def __init__(self, name: str, image: Dims, filters: Dims, attrs: dict[str, Any]) -> None:
+        super().__init__(conv_window(name, image, filters, attrs))
+        self.depthwise = name.startswith("Depthwise")
+        inputs, outputs = filters[-2:]
+        if self.depthwise:
+            self.groups, self.inputs, self.outputs = as_indices((inputs, 1, outputs))
+        else:
+            channels = self.window.batch_and_channels(image)[1]
+            groups = 1 if channels == inputs else int(channels) // int(inputs)
+            self.groups, self.inputs, self.outputs = as_indices((groups, inputs, outputs // groups))
+
+    def group(self, channel: Index, per_group: Index) -> tuple[Index, Index]:
+        """The group of a channel, and its number within that."""
+        if self.groups == 1:
+            return 0, channel
+        return channel // per_group, channel % per_group
+
+    def weight(
+        self, filters: Value, taps: Sequence[Index], group: Index, i: Index, o: Index
+    ) -> Expr:
+        return filters.at(
+            (*taps, group, o) if self.depthwise else (*taps, i, group * self.outputs + o)
+        )
+
+
+@lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+def _convolve(out: Output, x: Value, filters: Value, **attrs: Any) -> Element:
+    conv = _Convolution(out.name, x.sizes, filters.sizes, attrs)
+    image = conv.padded_input(out, x)
+
+    def pixel(n: Index, where: Any, channel: Index) -> Expr:
+        group, o = conv.group(channel, conv.outputs)
+
+        def term(k: Position) -> Expr:
+            taps, i = k[:-1], k[-1]
+            source = image(n, conv.sources(where, taps), group * conv.inputs + i)
+            return source * conv.weight(filters, taps, group, i, o)
+
+        return ir.reduce("add", [*conv.sizes, conv.inputs], term)
+
+    return conv.element(pixel)
+
+
+@lowers("Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter")
+def _filter_gradient(out: Output, x: Value, shape: Value, dy: Value, **attrs: Any) -> Element:
+    conv = _Convolution(out.name, x.sizes, shape.spec.sizes() or (), attrs)
+    if dy.empty:
+        return lambda _: ir.Const(out.dtype, 0)
+    image, (batch, spatial, _) = conv.padded_input(out, x), conv.split(dy.dims)
+
+    def element(position: Position) -> Expr:
+        taps, (i, o) = position[:-2], position[-2:]
+        group, i, o = (
+            (i, 0, o)
+            if conv.depthwise
+            else (conv.group(o, conv.outputs)[0], i, conv.group(o, conv.outputs)[1])
+        )
+
+        def term(k: Position) -> Expr:
+            source = image(k[0], conv.sources(k[1:], taps), group * conv.inputs + i)
+            return source * conv.pixels(dy)(k[0], k[1:], group * conv.outputs + o)
+
+        return ir.reduce("add", [batch, *spatial], term)
+
+    return element
+
+
+@lowers("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
+def _input_gradient(
+    out: Output, shape: Value, filters: Value, dy: Value, **attrs: Any
+) -> Element | Buffer:
+    """Positions that are a stride apart see the same taps, so each phase is a plain convolution."""
+    dims = shape.spec.sizes() or ()
+    if len(dims) != len(out.dims):
+        raise UnsupportedError("it is given only the spatial sizes")
+    conv = _Convolution(out.name, dims, filters.sizes, attrs)
+    window = conv.window
+    if dy.empty:
+        return lambda _: ir.Const(out.dtype, 0)
+    spans = [(int(size) - 1) * d for size, d in zip(window.size, window.dilations, strict=True)]
+    margins = [ceil_div(span, stride) for span, stride in zip(spans, window.strides, strict=True)]
+    extents = [
+        m + (a.input - 1 + a.before) // a.stride + 1
+        for m, a in zip(margins, conv.axes, strict=True)
+    ]
+    gradient, (batch, _, channels) = conv.padded(out, dy, margins, extents), conv.split(out.dims)
+
+    def phase_element(phase: tuple[int, ...]) -> Element:
+        each = [
+            _phase_taps(*row)
+            for row in zip(conv.axes, phase, window.size, window.before, strict=True)
+        ]
+
+        def pixel(n: Index, where: Any, channel: Index) -> Expr:
+            group, i = conv.group(channel, conv.inputs)
+
+            def term(k: Position) -> Expr:
+                taps = [t.start + j * t.step for (t, _), j in zip(each, k, strict=False)]
+                source = [
+                    p + s.start + j * s.step for (_, s), p, j in zip(each, where, k, strict=False)
+                ]
+                weight = conv.weight(filters, taps, group, i, k[-1])
+                return gradient(n, source, group * conv.outputs + k[-1]) * weight
+
+            return ir.reduce("add", [*(len(taps) for taps, _ in each), conv.outputs], term)
+
+        return conv.element(pixel)
+
+    if all(stride == 1 for stride in window.strides):
+        return phase_element((0,) * len(conv.axes))
+    result = out.new()
+    for phase in itertools.product(*map(range, window.strides)):
+        if any(p >= size for p, size in zip(phase, window.input, strict=True)):
+            continue
+        counts = tuple(
+            ceil_div(a.input - p, a.stride) for a, p in zip(conv.axes, phase, strict=True)
+        )
+
+        def where(position: Position, phase: tuple[int, ...] = phase) -> Position:
+            n, coarse, c = conv.split(position)
+            fine = (i * a.stride + p for i, a, p in zip(coarse, conv.axes, phase, strict=True))
+            return window.image_dims(n, tuple(fine), c)
+
+        out.write(result, window.image_dims(batch, counts, channels), phase_element(phase), where)
+    return result
+
+
+def _phase_taps(axis: Axis, phase: int, size: Any, before: Any) -> tuple[range, range]:
+    """The taps that reach input positions of this phase, and from which outputs, relatively."""
+    shift, common = phase + int(before), math.gcd(axis.stride, axis.dilation)
+    reaching = [tap for tap in range(int(size)) if (shift - tap * axis.dilation) % axis.stride == 0]
+    if not reaching:
+        return range(0), range(0)
+    first = (shift - reaching[0] * axis.dilation) // axis.stride
+    return range(reaching[0], int(size), axis.stride // common), range(
+        first, first, -axis.dilation // common
+    )
+
+
+def _pooled(pool: Geometry, primitive: str, term: Callable[..., Expr]) -> Pixels:
+    """Reduces `term(n, output position, c, input position, taps)` over each window."""
+
+    def pixel(n: Index, where: Any, c: Index) -> Expr:
+        def tap(taps: Position) -> Expr:
+            source = pool.sources(where, taps)
+            value = term(n, where, c, source, taps)
+            return ir.within(pool.inside(source), value, ir.identity_of(primitive, value.dtype))
+
+        return ir.reduce(primitive, pool.sizes, tap)
+
+    return pixel
+
+
+def _over_windows(pool: Geometry, primitive: str, x: Value) -> Pixels:
+    return _pooled(pool, primitive, lambda n, _, c, source, __: pool.pixels(x)(n, source, c))
+
+
+def _spread(pool: Geometry, share: Callable[..., Expr]) -> Element:
+    """Sums `share(n, output position, c, taps)` over the windows that cover an input position."""
+
+    def pixel(n: Index, where: Any, c: Index) -> Expr:
+        def term(back: Position) -> Expr:
+            outputs, taps, limits = [], [], []
+            for axis, i, steps in zip(pool.axes, where, back, strict=True):
+                outputs.append((i + axis.before) // axis.stride - steps)
+                taps.append(i - axis.source(outputs[-1], 0))
+                limits += [(outputs[-1], axis.output), (taps[-1], axis.size)]
+            return ir.within(limits, share(n, outputs, c, taps), 0)
+
+        return ir.reduce("add", [ceil_div(axis.size, axis.stride) for axis in pool.axes], term)
+
+    return pool.element(pixel)
+
+
+def _count(pool: Geometry, where: Sequence[Index]) -> Expr:
+    """How many elements of the image, as against padding, a window covers."""
+    starts = pool.sources(tuple(where), (0,) * len(where))
+    pairs = zip(pool.axes, starts, strict=True)
+    return ir.position_of(product(least(s + a.size, a.input) - greatest(s, 0) for a, s in pairs))
+
+
+@lowers("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
+def _pool(out: Output, x: Value, **attrs: Any) -> Element:
+    pool, largest = Geometry(pool_window(out.name, x.sizes, attrs)), out.name.startswith("Max")
+    pooled = _over_windows(pool, "max" if largest else "add", x)
+    if largest:
+        return pool.element(pooled)
+    return pool.element(lambda n, where, c: pooled(n, where, c) / _count(pool, where).cast(x.dtype))
+
+
+@lowers("MaxPoolGrad", "MaxPool3DGrad")
+def _max_pool_gradient(out: Output, x: Value, y: Value, dy: Value, **attrs: Any) -> Element:
+    pool = Geometry(pool_window(out.name, x.sizes, attrs))
+    if dy.empty:
+        return lambda _: ir.Const(out.dtype, 0)
+
+    # As in TensorFlow, the values of y play no part.
+    largest = pool.pixels(out.define(x.dtype, dy.dims, pool.element(_over_windows(pool, "max", x))))
+
+    def number(taps: Sequence[Index]) -> Expr:
+        return ir.position_of(flatten(taps, pool.sizes), dtypes.int32)
+
+    def candidate(n: Index, where: Position, c: Index, source: Position, taps: Position) -> Expr:
+        item = pool.pixels(x)(n, source, c)
+        wins = item.equals(largest(n, where, c)) | item.differs(item)
+        return ir.select(wins, number(taps), dtypes.int32.max)
+
+    first = pool.pixels(
+        out.define(dtypes.int32, dy.dims, pool.element(_pooled(pool, "min", candidate)))
+    )
+    return _spread(
+        pool,
+        lambda n, o, c, taps: ir.select(
+            first(n, o, c).equals(number(taps)), pool.pixels(dy)(n, o, c), 0
+        ),
+    )
+
+
+@lowers("AvgPoolGrad", "AvgPool3DGrad")
+def _average_pool_gradient(out: Output, shape: Value, dy: Value, **attrs: Any) -> Element:
+    pool = Geometry(pool_window(out.name, shape.spec.sizes() or (), attrs))
+    return _spread(
+        pool, lambda n, o, c, _: pool.pixels(dy)(n, o, c) / _count(pool, o).cast(dy.dtype)
+    )

@@ -1,0 +1,206 @@
+"""A run of operations, compiled for one pattern of shapes into one native call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.compiler.allocation import POOLED_FROM, allocate
+from headrace.compiler.index import LEAST_SIZE, Atom, Index, Symbol, atoms_in, substitute
+from headrace.compiler.ir import Buffer
+from headrace.compiler.lowering import dense_lists
+from headrace.compiler.lowering.lists import OutgrownError
+from headrace.compiler.native import Native
+from headrace.compiler.sizes import as_index, as_indices
+from headrace.compiler.specialise import FIRST_CAPACITY, Specialiser
+from headrace.compiler.values import Handle, Value
+from headrace.core.cell import Cell
+from headrace.core.spec import Array, Spec
+from headrace.core.tensor import Tensor, boxed
+
+# Arenas that no call is using. All regions share them, so their memory is warm.
+_arenas: list[Array] = []
+_MOST_IDLE_ARENA_BYTES = 1 << 30
+
+
+class Launch(NamedTuple):
+    """A region's run-time sizes for one call's shapes, and what follows from them."""
+
+    region: Region
+    values: dict[Atom, Index]
+    sizes: Array
+    arena_bytes: int
+    allocators: list[Callable[[], Array]]
+
+
+@dataclass
+class _Written:
+    """A variable that gets a new array, of another shape, where the others are updated in place."""
+
+    source: int | Cell
+    result: int
+
+
+class Region:
+    """Its native function takes inputs, constants, variables read, variables updated, results."""
+
+    def __init__(
+        self,
+        region: Specialiser,
+        pattern: Sequence[Sequence[Any] | None],
+        inputs: dict[int, Buffer],
+        outputs: Sequence[Tensor],
+    ) -> None:
+        self.guards = region.guards
+        self.pattern = [None if sizes is None else as_indices(sizes) for sizes in pattern]
+        self.capacities = {
+            symbol: FIRST_CAPACITY
+            for size in region.capacities.values()
+            for symbol in atoms_in(as_index(size))
+        }
+        self.results: list[Buffer] = []
+        self._final: list[tuple[Buffer, Value]] = []
+        self._places: dict[int, int] = {}
+
+        self.read: list[int | Cell] = []
+        self.updated: list[int | Cell] = []
+        self.replaced: list[_Written] = []
+        read, updated = [], []
+        for variable in region.variables.values():
+            old, new = variable.initial, region.value_of(variable)
+            if old is not None and new is not None and new is not old and new.dims == old.dims:
+                self.updated.append(variable.source)
+                updated.append(old.buffer)
+                self._final.append((old.buffer, new))
+                continue
+            if old is not None and "buffer" in vars(old):
+                self.read.append(variable.source)
+                read.append(old.buffer)
+            if new is not None and new is not old:
+                self.replaced.append(_Written(variable.source, self._result(new)))
+        self.outputs = [self._output(tensor) for tensor in outputs]
+        self.plain = self.outputs == list(range(len(self.results)))
+        region.update(self._final)
+
+        self.inputs, self.constants = list(inputs), list(region.constants.values())
+        external = [*inputs.values(), *region.constants, *read, *updated, *self.results]
+        self.native = Native(region.scope.block, external)
+        del self._final, self._places
+
+    def _result(self, value: Value) -> int:
+        if id(value) not in self._places:
+            self._places[id(value)] = len(self.results)
+            self.results.append(Buffer(value.dtype, value.dims, "Result"))
+            self._final.append((self.results[-1], value))
+        return self._places[id(value)]
+
+    def _output(self, tensor: Tensor) -> int | Callable[[Sequence[Array], list[Array]], Array]:
+        """The number of a result, or how to get the output from the inputs and the results."""
+        if isinstance(tensor, dense_lists.DenseList):
+            parts = [self._output(leaf) for leaf in dense_lists.leaves(tensor)]
+            return partial(_list_output, tensor.form, parts)
+        assert isinstance(tensor, Value | Handle)
+        if tensor.source is not None:
+            return partial(_passed_through, tensor.source)
+        if isinstance(tensor, Handle):
+            return partial(_constant, boxed(tensor.variable.source))
+        if tensor.spec.constant is not None:
+            return partial(_constant, tensor.spec.constant)
+        return self._result(tensor)
+
+    def launch(self, shapes: Sequence[tuple[int, ...] | None]) -> Launch | None:
+        """None unless the shapes fit the pattern and all that was assumed of it."""
+        values: dict[Atom, Index] = dict(self.capacities)
+        for expected, given in zip(self.pattern, shapes, strict=True):
+            if expected is None or given is None or len(expected) != len(given):
+                if expected is not given:
+                    return None
+                continue
+            for index, size in zip(expected, given, strict=True):
+                if not isinstance(index, int) and size >= LEAST_SIZE:
+                    index = values.setdefault(next(atoms_in(index)), size)
+                if index != size:
+                    return None
+        return self._sized(values) if self.guards.hold(values) else None
+
+    def _sized(self, values: dict[Atom, Index]) -> Launch:
+        sizes = np.array([values.get(symbol, 0) for symbol in self.guards.example], np.int64)
+        allocators = []
+        for buffer in self.results:
+            shape = tuple(substitute(size, values) for size in buffer.dims)
+            small = substitute(buffer.size, values) * buffer.dtype.size < POOLED_FROM
+            allocators.append(partial(np.empty if small else allocate, shape, buffer.dtype.numpy))
+        return Launch(self, values, sizes, substitute(self.native.arena_bytes, values), allocators)
+
+    def gather(self, arrays: Sequence[Array]) -> list[Array]:
+        """What the native function takes before the results. Variables need UPDATE_LOCK held."""
+        given = [arrays[place] for place in self.inputs]
+        for place, array in enumerate(given):
+            if not array.flags.c_contiguous:
+                given[place] = allocate(array.shape, array.dtype)
+                np.copyto(given[place], array)
+        given += self.constants
+        if self.read:
+            given += [_cell(arrays, source).array for source in self.read]  # type: ignore[misc]
+        if self.updated:
+            given += [_cell(arrays, source).exclusive() for source in self.updated]
+        return given
+
+    def run(self, launch: Launch, arrays: Sequence[Array], given: list[Array]) -> Sequence[Array]:
+        results = [allocator() for allocator in launch.allocators]
+        try:
+            arena = _arenas.pop()
+        except IndexError:
+            arena = _NO_ARENA
+        if len(arena) < launch.arena_bytes:
+            arena = allocate((max(launch.arena_bytes, POOLED_FROM),), _NO_ARENA.dtype)
+        status = self.native.call((arena, launch.sizes, *given, *results))
+        witness = int(arena[:8].view(np.int64)[0]) if status else 0
+        if len(arena) <= _MOST_IDLE_ARENA_BYTES or len(arena) <= 2 * launch.arena_bytes:
+            _arenas.append(arena)
+        if status:
+            raise self.native.checks[status - 1].failure(witness, launch.values)
+        for variable in self.replaced:
+            _cell(arrays, variable.source).write(results[variable.result])
+        return results if self.plain else list(_fetched(self.outputs, arrays, results))
+
+    def grown(self, launch: Launch, error: OutgrownError) -> Launch:
+        for symbol in atoms_in(error.capacity):
+            if isinstance(symbol, Symbol) and symbol in self.capacities:
+                had = substitute(symbol.index, launch.values)
+                self.capacities[symbol] = max(self.capacities[symbol], 2 * had, error.needed)
+        return self._sized(launch.values | self.capacities)
+
+
+_NO_ARENA = np.empty(0, np.uint8)
+
+
+def _cell(arrays: Sequence[Array], source: int | Cell) -> Cell:
+    return arrays[source][()] if type(source) is int else source  # type: ignore[return-value]
+
+
+def _fetched(
+    outputs: Sequence[Any], arrays: Sequence[Array], results: list[Array]
+) -> Iterator[Array]:
+    return (results[each] if type(each) is int else each(arrays, results) for each in outputs)
+
+
+def _passed_through(source: int, arrays: Sequence[Array], results: list[Array]) -> Array:
+    return arrays[source]
+
+
+def _constant(value: Array, arrays: Sequence[Array], results: list[Array]) -> Array:
+    return value
+
+
+def _list_output(
+    form: Spec | dense_lists.Form,
+    parts: Sequence[Any],
+    arrays: Sequence[Array],
+    results: list[Array],
+) -> Array:
+    return dense_lists.to_host(form, _fetched(parts, arrays, results))

@@ -1,0 +1,192 @@
+"""exp, log, tanh, erf and their kind as branch-free arithmetic, which vectorises on any target.
+
+tests/compiler/test_transcendentals.py holds the error bound of each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.compiler.ir import Expr, apply, as_expr, rarely, select
+from headrace.core import dtypes
+from headrace.core.dtypes import DType
+
+PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
+LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068001")
+
+
+class Format(NamedTuple):
+    integer: DType
+    mantissa: int
+    bias: int
+    # How many terms each series needs.
+    exp_terms: int
+    log_terms: int
+    sin_terms: int
+
+    @property
+    def rounder(self) -> float:
+        """Adding this to a modest number leaves the nearest integer in the low bits of the sum."""
+        return 1.5 * 2**self.mantissa
+
+
+FORMATS = {
+    dtypes.float32: Format(dtypes.int32, 23, 127, exp_terms=6, log_terms=4, sin_terms=6),
+    dtypes.float64: Format(dtypes.int64, 52, 1023, exp_terms=12, log_terms=10, sin_terms=11),
+}
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    result = as_expr(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        result = apply("muladd", result, x, coefficient)
+    return result
+
+
+def _less_multiples(x: Expr, count: Expr, constant: Fraction, parts: int) -> Expr:
+    """`x - count * constant`, with the constant carried to `parts` times the precision."""
+    for _ in range(parts):
+        part = float(x.dtype.numpy.type(float(constant)))
+        x, constant = apply("fma", count, -part, x), constant - Fraction(part)
+    return x
+
+
+def _exp_parts(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """`(q, a, b)` with exp(x) = (1 + q) * a * b. Two powers of two reach the subnormals."""
+    form = FORMATS[x.dtype]
+    limit = (form.bias + form.mantissa + 2) * float(LN2)
+    x = apply("min", limit, apply("max", -limit, x))
+    rounder = form.rounder + 2 * form.bias
+    rounded = apply("muladd", x, float(1 / LN2), rounder)
+    r = _less_multiples(x, rounded - rounder, LN2, 2)
+    series = _polynomial(r, [1 / math.factorial(n + 2) for n in range(form.exp_terms)])
+    exponent = rounded.bitcast(form.integer)
+    half = exponent >> 1
+    a, b = ((part << form.mantissa).bitcast(x.dtype) for part in (half, exponent - half))
+    return apply("muladd", r * r, series, r), a, b
+
+
+def exp(x: Expr) -> Expr:
+    q, a, b = _exp_parts(x)
+    return apply("muladd", q, a, a) * b
+
+
+def _modest_expm1(x: Expr) -> Expr:
+    q, a, b = _exp_parts(x)
+    scale = a * b
+    return apply("muladd", q, scale, scale - 1)
+
+
+def expm1(x: Expr) -> Expr:
+    return apply("copysign", select(x > 50, exp(x), _modest_expm1(x)), x)
+
+
+def tanh(x: Expr) -> Expr:
+    grown = _modest_expm1(apply("min", 40, 2 * abs(x)))
+    return apply("copysign", grown / (grown + 2), x)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + exp(-x))
+
+
+def log(x: Expr) -> Expr:
+    form = FORMATS[x.dtype]
+    subnormal = x < 2.0 ** (1 - form.bias)
+    bits = select(subnormal, x * 2.0**form.mantissa, x).bitcast(form.integer)
+    # x = 2**exponent * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    root_half = int(np.array(0.5**0.5, x.dtype.numpy).view(form.integer.numpy))
+    exponent = (bits - root_half) >> form.mantissa
+    f = (bits - (exponent << form.mantissa)).bitcast(x.dtype) - 1
+    count = exponent.cast(dtypes.int32).cast(x.dtype)
+    count = select(subnormal, count - form.mantissa, count)
+    s = f / (2 + f)
+    series = s * s * _polynomial(s * s, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    result = _less_multiples(f - s * (f - series), count, -LN2, 2)
+    special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Expr) -> Expr:
+    near = 1 + x
+    lost = select((near > 0) & (near < math.inf), (x - (near - 1)) / near, 0)
+    return select(x.equals(0), x, log(near) + lost)
+
+
+def _sine(x: Expr, quarter_turn: bool) -> Expr:
+    """sin(x), or with `quarter_turn` cos(x), from the sine of a remainder within pi / 2 of 0."""
+    form = FORMATS[x.dtype]
+    turns = x * float(1 / PI)
+    rounded = (turns + 0.5 if quarter_turn else turns) + form.rounder
+    count = rounded - form.rounder
+    r = _less_multiples(x, count - 0.5 if quarter_turn else count, PI, 3)
+    terms = [(-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(form.sin_terms)]
+    sine = apply("muladd", r * (r * r), _polynomial(r * r, terms), r)
+    sign = rounded.bitcast(form.integer) << (8 * x.dtype.size - 1)
+    result = (sine.bitcast(form.integer) ^ sign).bitcast(x.dtype)
+    return rarely(abs(x) > 1e4, apply("cos" if quarter_turn else "sin", x), result)
+
+
+def sin(x: Expr) -> Expr:
+    return select(x.equals(0), x, _sine(x, quarter_turn=False))
+
+
+def cos(x: Expr) -> Expr:
+    return _sine(x, quarter_turn=True)
+
+
+# float32's erfc is 0 from here on.
+_ERFC_END = 10.5
+
+
+@cache
+def _erfc_coefficients() -> list[float]:
+    """Interpolates erfc(x) * exp(x * x) / t as a polynomial in t - 1/2, where t = 2 / (2 + x)."""
+
+    def scaled(offsets: Any) -> list[float]:
+        xs = 2 / (offsets + 0.5) - 2
+        return [math.erfc(x) * math.exp(x * x) * (2 + x) / 2 for x in xs]
+
+    domain = [2 / (2 + _ERFC_END) - 0.5, 0.5]
+    fit = np.polynomial.Chebyshev.interpolate(scaled, 9, domain)
+    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+def _erfc_of_magnitude(x: Expr) -> Expr:
+    x = apply("min", _ERFC_END, abs(x))
+    t = 2 / (2 + x)
+    square = x * x
+    factor = t * _polynomial(t - 0.5, _erfc_coefficients())
+    # Rounding the square would cost up to 50 ulp once exp has magnified it.
+    factor = apply("muladd", factor, apply("fma", -x, x, square), factor)
+    return exp(-square) * factor
+
+
+def erfc(x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("erfc", x)
+    tail = _erfc_of_magnitude(x)
+    return select(x < 0, 2 - tail, tail)
+
+
+def erf(x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("erf", x)
+    scale = 2 / math.sqrt(math.pi)
+    terms = [scale * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)]
+    far = apply("copysign", 1 - _erfc_of_magnitude(x), x)
+    return select(abs(x) < 0.6, x * _polynomial(x * x, terms), far)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("pow", x, y)
+    wide = exp(y.cast(dtypes.float64) * log(x.cast(dtypes.float64)))
+    plain = (x > 0) & (x < math.inf) & (abs(y) < math.inf)
+    return rarely(~plain, apply("pow", x, y), wide.cast(x.dtype))

@@ -1,0 +1,74 @@
+"""The error bound of each compiled transcendental, in units in the last place."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import headrace as tf
+
+WIDE = np.longdouble
+# The function, an oracle of more precision, the interesting range, and the bound.
+FUNCTIONS = {
+    "Exp": (np.exp, 110, 1.5),
+    "Expm1": (np.expm1, 100, 2.5),
+    "Log": (np.log, 10, 1.5),
+    "Log1p": (np.log1p, 3, 2),
+    "Tanh": (np.tanh, 20, 3),
+    "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 85, 3),
+    "Sin": (np.sin, 2e4, 2.5),
+    "Cos": (np.cos, 2e4, 2.5),
+    "Erf": (lambda x: scipy.special.erf(x.astype(float)), 5, 3),
+    "Erfc": (lambda x: scipy.special.erfc(x.astype(float)), 11, 6),
+}
+
+
+def arguments(dtype, reach):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    any_bits = rng.integers(0, 256, 20000 * info.bits // 8, np.uint8).view(dtype)
+    special = [0, np.inf, np.nan, info.max, info.tiny, info.smallest_subnormal, 1, np.log(info.max)]
+    near = [rng.uniform(-scale, scale, 20000) for scale in (1e-3, 1, 4, reach, 8 * reach)]
+    parts = [any_bits[np.isfinite(any_bits)], special, np.negative(special), *near]
+    return np.concatenate(parts, dtype=dtype, casting="unsafe")
+
+
+def assert_within_ulps(actual, exact, bound):
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(actual.dtype)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+        # Sigmoid gives 0 in place of subnormal numbers, so their unit is the least normal one.
+        tiny = np.finfo(actual.dtype).tiny
+        unit = np.where(
+            abs(rounded) < tiny,
+            tiny,
+            np.spacing(np.minimum(abs(rounded), np.finfo(actual.dtype).max / 2)),
+        )
+        assert (abs(actual - exact) / unit)[finite].max() <= bound
+    zeros = exact == 0
+    np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(exact[zeros]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_error_bound(name, dtype):
+    oracle, reach, bound = FUNCTIONS[name]
+    if dtype is np.float64 and name.startswith("Erf"):
+        # These call the C library, and SciPy is no more precise than that.
+        bound = 600
+    x = arguments(dtype, reach)
+    with np.errstate(all="ignore"):
+        exact = oracle(x.astype(WIDE))
+    assert_within_ulps(
+        tf.function(lambda x: getattr(tf.raw_ops, name)(x=x))(x).numpy(), exact, bound
+    )
+
+
+def test_power():
+    x, y = arguments(np.float32, 30), arguments(np.float32, 3)[::-1]
+    special = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, 3, np.inf, -np.inf, np.nan])
+    x, y = (
+        np.append(a, grid) for a, grid in zip((x, y), np.meshgrid(special, special), strict=True)
+    )
+    with np.errstate(all="ignore"):
+        exact = x.astype(float) ** y.astype(float)
+    assert_within_ulps(tf.function(tf.pow)(x, y).numpy(), exact, 1)
