@@ -121,6 +121,12 @@ def custom_in_loop(x, w):
     return loop(2, lambda i, h: [sine(h @ w)], x)[0]
 
 
+def custom_with_outer_closure(x, w):
+    scale = tf.stop_gradient(tf.cos(x))
+    damped = tf.custom_gradient(lambda h: (h * 1, lambda grad: grad * scale))
+    return loop(2, lambda i, h: [damped(tf.sin(h @ w))], x)[0]
+
+
 def call_in_loop(x, w):
     cell = tf.function(lambda h, i: tf.tanh(h @ w + x[i]), autograph=False)
     return loop(2, lambda i, h: [cell(h, tf.convert_to_tensor(i))], x)[0]
@@ -129,7 +135,7 @@ def call_in_loop(x, w):
 PROGRAMS = [
     *(recurrence, no_passes, swapping, overwritten, columns, embedding, arrays, growing_array),
     *(split_and_scattered, growing_tensor, nested_loops, branch_in_loop, loop_in_branch),
-    *(branch_with_effects, cases, custom_in_loop, call_in_loop),
+    *(branch_with_effects, cases, custom_in_loop, custom_with_outer_closure, call_in_loop),
 ]
 
 

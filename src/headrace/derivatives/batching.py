@@ -130,7 +130,9 @@ def _parted(size: Size, length: Any, x: Tensor) -> Tensor:
     return movement.reshape(x, [size, length, *sizes(x)[1:]])
 
 
-@_rule("BatchMatMulV2", "Softmax", "LogSoftmax", "Bitcast")
+@_rule("Identity", "StopGradient", "ZerosLike", "OnesLike", "Bitcast", "Softmax", "LogSoftmax")
+@_rule("BatchMatMulV2", "MatrixTriangularSolve", "Cholesky", "MatrixInverse", "MatrixDeterminant")
+@_rule("LogMatrixDeterminant", "Qr", "Svd", "SelfAdjointEigV2")
 def broadcasting(op: Op, size: Size, *inputs: Tensor, **attrs: Any) -> Any:
     """For ops that broadcast their inputs' leading axes, and treat each position there alone."""
     if len(inputs) == 1:
@@ -139,7 +141,9 @@ def broadcasting(op: Op, size: Size, *inputs: Tensor, **attrs: Any) -> Any:
     return op(*(_aligned(x, rank) for x in inputs), **attrs)
 
 
-RULES.update(dict.fromkeys(("Identity", "StopGradient", "ZerosLike", "OnesLike"), broadcasting))
+@_rule("MatrixSolve")
+def _solve(op: Op, size: Size, matrix: Tensor, rhs: Tensor, **attrs: Any) -> Tensor:
+    return op(whole(size, matrix), whole(size, rhs), **attrs)
 
 
 @_rule("AddN")

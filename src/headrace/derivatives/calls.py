@@ -55,7 +55,7 @@ class _CallGradient:
         if (graph := self._graphs.get(request)) is None:
             graph = self._graphs[request] = self._backward_graph(request)
         inputs = [*present(grads), *call.inputs, *outputs[self.split.shown :]]
-        results = call_graph(graph, inputs + graph.external_captures) if graph.outputs else []
+        results = call_graph(graph, inputs + graph.external_captures)
         for position, part in zip(request.wanted, graph.pack_outputs(results), strict=True):
             backward.add(call.inputs[position], part)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from headrace.core import nest
@@ -20,23 +21,32 @@ from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.derivatives import sums
 from headrace.derivatives.arguments import is_variable
 from headrace.derivatives.tape import OWN_RULE, Differentiator, Grads, Tape, copy, with_zeros
+from headrace.graph.func_graph import FuncGraph
+from headrace.graph.graph import Graph, current_graph
+from headrace.graph.operation import SymbolicTensor
 
 # Takes the results' gradients, and gives one gradient or None for each source.
 Pullback = Callable[[Grads], Sequence[Any]]
 
 
 def with_gradient(
-    results: Sequence[Tensor], sources: Sequence[Tensor], pullback: Pullback
+    results: Sequence[Tensor],
+    sources: Sequence[Tensor],
+    pullback: Pullback,
+    kept: Sequence[Tensor] = (),
 ) -> Sequence[Tensor]:
-    """Copies of the results, whose gradients reach the sources through `pullback` and only so."""
+    """Copies of the results, whose gradients reach the sources through `pullback` and only so.
+
+    kept: tensors of enclosing graphs that `pullback` uses, and that must be passed in for its sake.
+    """
     count = len(results)
 
     def rule(call: Call, outputs: Sequence[Tensor], grads: Grads, wanted: Any) -> list[Any]:
-        parts = pullback(with_zeros(grads[:count], outputs[:count]))
+        parts = [*pullback(with_zeros(grads[:count], outputs[:count])), *[None] * len(kept)]
         # A part may be a tensor of the closure, which only an op will swap for its stand-in.
-        return [None] * count + nest.map_structure(_copied, list(parts), expand_composites=True)
+        return [None] * count + nest.map_structure(_copied, parts, expand_composites=True)
 
-    inputs = (*results, *sources)
+    inputs = (*results, *sources, *kept)
     attrs = {"T": tuple(tensor.dtype for tensor in inputs), OWN_RULE: rule}
     return dispatch(Call(OPS["IdentityN"], inputs, attrs))[:count]
 
@@ -100,7 +110,7 @@ class CustomGradient:
         sources += [variable.handle for variable in variables]
         slots = nest.flatten(result, expand_composites=True)
         tensors = [convert(slot) for slot in slots if slot is not None]
-        copies = with_gradient(tensors, sources, pullback)
+        copies = with_gradient(tensors, sources, pullback, _outer_tensors_of(grad_fn))
         return nest.pack_sequence_as(result, _spread(copies, slots), expand_composites=True)
 
 
@@ -130,6 +140,23 @@ def _parts_for(leaf: Any, grad: Any) -> list[Any]:
     if isinstance(leaf, Tensor):
         return [grad if is_tensor_like(grad) else convert(grad, hint=leaf.dtype)]
     return list(_sources_in(grad))
+
+
+def _outer_tensors_of(grad_fn: Callable[..., Any]) -> list[Tensor]:
+    if (graph := current_graph()) is None or not inspect.isfunction(grad_fn):
+        return []
+    values = []
+    for cell in grad_fn.__closure__ or ():
+        with suppress(ValueError):
+            values.append(cell.cell_contents)
+    return [x for x in values if isinstance(x, SymbolicTensor) and _encloses(x.graph, graph)]
+
+
+def _encloses(outer: Graph, graph: Graph | None) -> bool:
+    while isinstance(graph, FuncGraph):
+        if (graph := graph.outer_graph) is outer:
+            return True
+    return False
 
 
 def _takes_variables(grad_fn: Callable[..., Any]) -> bool:

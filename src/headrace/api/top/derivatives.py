@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.core import nest
-from headrace.core.conversion import convert
+from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.derivatives import symbolic
@@ -189,9 +189,9 @@ def vectorized_map(
     def on_example(*rows: Tensor) -> Any:
         remaining = iter(rows)
         pairs = zip(tensors, shared, strict=True)
-        return fn(
-            nest.pack_sequence_as(elems, [x[0] if one else next(remaining) for x, one in pairs])
-        )
+        example = [x[0] if single else next(remaining) for x, single in pairs]
+        results = fn(nest.pack_sequence_as(elems, example))
+        return nest.map_structure(lambda y: convert(y) if is_tensor_like(y) else y, results)
 
     return vectorized(on_example, size, batches, fallback_to_while_loop)
 
