@@ -55,7 +55,7 @@ def test_a_fed_constant_changes_the_shapes_that_follow():
 def test_only_what_is_fetched_runs_and_sessions_share_nothing():
     def program(v1, session):
         v = v1.Variable(1.0)
-        twin = v1.Variable(v.initialized_value() * 5, collections=[v1.GraphKeys.LOCAL_VARIABLES])
+        twin = v1.Variable(v.initial_value * 5, collections=[v1.GraphKeys.LOCAL_VARIABLES])
         add, reset = v1.assign_add(v, 2.0), v.assign(0.0, read_value=False)
         with v1.control_dependencies([add]):
             after = v * 10

@@ -45,12 +45,14 @@ class Op:
         stateful: bool = False,
         compiled_from: float | None = None,
         on_sizes: bool = False,
+        registered: bool = True,
         **allowed: frozenset[DType],
     ) -> None:
         """
         stateful: it has effects, or gives different results for the same inputs.
         compiled_from: an eager call with an operand of this many elements goes to the compiler.
         on_sizes: the kernel also works on object arrays of Dims, so shape arithmetic can use it.
+        registered: it can be found by name in OPS.
         allowed: the dtypes that each type attribute may have.
         """
         self.signature = Signature(signature, function, allowed)
@@ -67,7 +69,7 @@ class Op:
         self.differentiable = True
         # Whether inference may run it on constant inputs, to learn its value.
         self.foldable = not stateful and kind is not Kind.HOST
-        if OPS.setdefault(self.name, self) is not self:
+        if registered and OPS.setdefault(self.name, self) is not self:
             raise ValueError(f"The op {self.name} is defined twice.")
 
     def shape(self, rule: Function) -> Function:

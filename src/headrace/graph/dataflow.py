@@ -52,7 +52,7 @@ def structured(nodes: Sequence[Node]) -> list[Node]:
     frames = _frames(nodes)
     for path in sorted(filter(None, frames), key=len, reverse=True):
         frames[path[:-1]] += _loop(path[-1], by_name(frames[path]))
-    return _with_conds(in_order(by_name(frames[()])))
+    return _with_conds(in_order(by_name(frames[()]))).nodes
 
 
 def _frames(nodes: Sequence[Node]) -> dict[tuple[str, ...], list[Node]]:
@@ -127,12 +127,12 @@ def _loop(frame: str, nodes: Mapping[str, Node]) -> list[Node]:
 
 
 def _block(nodes: Mapping[str, Node], results: list[Ref]) -> Block:
-    return Block(_with_conds(in_order(nodes, [ref.node for ref in results])), results)
+    return _with_conds(in_order(nodes, [ref.node for ref in results]), results)
 
 
-def _with_conds(nodes: Sequence[Node]) -> list[Node]:
+def _with_conds(nodes: Sequence[Node], results: Sequence[Ref] = ()) -> Block:
     guarded = _Guarded(nodes)
-    return _Level(guarded, guarded.nodes, 0).structured()
+    return Block(_Level(guarded, guarded.nodes, 0).structured(results), results)
 
 
 class _Guarded:
@@ -210,21 +210,26 @@ class _Level:
         self.plans: list[_Plan] = []
         self.owners: dict[str, _Plan] = {}
 
-    def structured(self) -> list[Node]:
+    def structured(self, results: Iterable[Ref]) -> list[Node]:
         for name in sorted(self.nodes, key=self.guarded.positions.__getitem__):
             if len(self.guarded.guards[name]) > self.depth:
                 continue
             node = self.nodes[name]
             node = self._merged(node) if node.kind == "Merge" else node
-            for ref in filter(self._is_member, node.inputs):
-                if (plan := self.owners.get(self.guarded.producer(ref))) is None:
-                    self._claim(plan := self._plan(name, self._branch(ref)[0]), [ref])
-                self._export(plan, ref)
+            self._bring_out(node.inputs)
             self.result.append(node)
+        self._bring_out(results)
         for plan in self.plans:
             plan.cond.defines = sorted(plan.outputs, key=lambda ref: ref.port == CONTROL)
             plan.cond.branches = [self._block(plan, side) for side in (0, 1)]
         return self.result
+
+    def _bring_out(self, refs: Iterable[Ref]) -> None:
+        """Makes those of these values that lie in branches available at this level."""
+        for ref in filter(self._is_member, refs):
+            if (plan := self.owners.get(self.guarded.producer(ref))) is None:
+                self._claim(plan := self._plan(ref.node, self._branch(ref)[0]), [ref])
+            self._export(plan, ref)
 
     def _branch(self, ref: Ref) -> tuple[Ref, int]:
         return self.guarded.guard(ref)[self.depth]
@@ -282,9 +287,6 @@ class _Level:
 
     def _block(self, plan: _Plan, side: int) -> Block:
         results = [plan.outputs[ref][side] for ref in plan.cond.defines]
-        # Reading the results makes the next level export those that lie deeper still.
-        reader = Node(f"(results {len(self.guarded.guards)})", "NoOp", list(filter(None, results)))
-        members = plan.members[side] | {reader.name: self.guarded.register(reader, ())}
+        level = _Level(self.guarded, plan.members[side], self.depth + 1)
         count = sum(ref.port != CONTROL for ref in plan.cond.defines)
-        inner = _Level(self.guarded, members, self.depth + 1).structured()
-        return Block(inner[:-1], results[:count])
+        return Block(level.structured(filter(None, results)), results[:count])

@@ -68,6 +68,10 @@ class _Freezer:
                     node.op, node.attr["T"].type = _PASSING[node.op], dtype
                     node.attr.pop("_output_shapes", None)
                     pending += [(node.name, dtype), (f"{node.name}:1", dtype)]
+                elif node.op == "IdentityN":
+                    node.attr["T"].list.type[index] = dtype
+                    node.attr.pop("_output_shapes", None)
+                    pending.append((_key(f"{node.name}:{index}"), dtype))
                 elif node.op in _READING and index == 0:
                     if node.op == "ReadVariableOp" and in_function:
                         renamed[f"{node.name}:value:0"] = f"{node.name}:output:0"

@@ -223,7 +223,7 @@ class Graph(Tracer):
     def as_graph_element(
         self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
     ) -> Any:
-        """The tensor or operation of this graph that is given or named; of a variable, the handle."""
+        """The tensor or operation of this graph that is given or named, or a variable's handle."""
         element = self._named(obj) if isinstance(obj, str) else obj
         if not isinstance(element, Operation | SymbolicTensor):
             element = getattr(element, "handle", None)

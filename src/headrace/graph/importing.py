@@ -54,6 +54,8 @@ class _Reference(NamedTuple):
 
     handle: Tensor
     after: Operation
+    # Its value then. It shared the variable's memory, so an op that waits for others reads anew.
+    snapshot: Tensor | None = None
 
 
 class Library:
@@ -135,11 +137,13 @@ class Builder:
             return [ref and graph.capture(self.tensor(ref)) for ref in block.results]
 
     def tensor(self, ref: Ref) -> Tensor:
-        """The value of an output. A TensorFlow 1 variable is read anew for each consumer."""
+        """The value of an output."""
         value = self._value(ref)
-        return (
-            self._read(value, f"{ref.node}/Read").outputs[0] if type(value) is _Reference else value
-        )
+        if type(value) is not _Reference:
+            return value
+        if value.snapshot is not None and not self.graph.current_controls:
+            return value.snapshot
+        return self._read(value, f"{ref.node}/Read").outputs[0]
 
     def _value(self, ref: Ref) -> Any:
         if ref not in self.values:
@@ -202,6 +206,9 @@ class Builder:
             for tensor, shape in zip(operation.outputs, shapes, strict=False):
                 if tensor.dtype is not dtypes.resource and tensor.shape.is_compatible_with(shape):
                     tensor.set_shape(shape)
+        if op.name == "Identity" and not node.controls:
+            if type(source := self._value(node.data[0])) is _Reference:
+                return operation, [source._replace(snapshot=operation.outputs[0])]
         return operation, operation.outputs
 
     def _arguments(self, node: Node, op: Op) -> tuple[list[Tensor], dict[str, Any]]:
@@ -263,8 +270,7 @@ class Builder:
             raise ValueError(f"its input '{node.data[0]}' is not a variable.")
         update = self._operation(op, inputs, attrs, f"{node.name}/{op.name}")
         variable = _Reference(inputs[0], update)
-        self._read(variable, node.name)
-        return update, [variable]
+        return update, [variable._replace(snapshot=self._read(variable, node.name).outputs[0])]
 
     def _repeated_constant(self, node: Node) -> Operation | None:
         """A Fill in place of a large constant that lists one element."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import NotFoundError
-from headrace.core.op import Op
+from headrace.core.op import Kind, Op
 from headrace.core.registry import OPS
 from headrace.core.signature import Arg, Signature
 from headrace.formats.protos import Message
@@ -117,10 +116,9 @@ def stand_in(node: Node, wanted: Mapping[int, DType | None]) -> tuple[Op, dict[s
             f"The {node} cannot run: Headrace does not implement this op, or one of its dtypes."
         )
 
-    op = copy.copy(OPS["Placeholder"])
-    op.signature = Signature(f"Unknown(inputs: *_types) -> {', '.join(outputs)}", refuse, {})
+    signature = f"Unknown(inputs: *_types) -> {', '.join(outputs)}"
+    op = Op(Kind.HOST, signature, refuse, stateful=True, registered=False)
     op.name = op.signature.name = node.op
-    op.numpy_kernel, op.shape_rule, op.stateful = refuse, None, True
     return op, {"_verbatim": dict(node.attr), "_ports": node.ports}
 
 

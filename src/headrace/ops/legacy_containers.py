@@ -133,7 +133,7 @@ def tensor_array_write(handle: Array, index: Array, value: Array, flow: Array) -
 def tensor_array_scatter(handle: Array, indices: Array, value: Array, flow: Array) -> Array:
     if indices.shape != value.shape[:1]:
         raise InvalidArgumentError(
-            f"TensorArrayScatterV3 needs a row of {value.shape} for each of {indices.shape} indices."
+            f"TensorArrayScatterV3 needs a row per index, not {value.shape} for {indices.shape}."
         )
     handle[()].write(indices.tolist(), (value[row, ...] for row in range(len(value))))
     return flow

@@ -218,7 +218,7 @@ def sparse_softmax_cross_entropy(
     loss_collection: str | None = _LOSSES,
     reduction: str = _USUAL,
 ) -> Tensor:
-    """Cross entropy of class indices against logits. Labels and weights may have a last axis of 1."""
+    """Cross entropy of class indices against logits. Labels and weights may be columns."""
     rank = convert(logits).shape.rank
     labels, weights = (
         tf.squeeze(x, -1) if rank and x.shape.rank == rank else x
