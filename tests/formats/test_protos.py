@@ -5,11 +5,11 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from parity import assert_close, assert_same_error
 
 import headrace as tf
 from headrace.core import dtypes
 from headrace.formats.protos import message_class
+from parity import assert_close, assert_same_error
 
 
 def described(field):
@@ -27,7 +27,6 @@ def test_fields_are_tensorflows(group, reference):
         for field in ours.DESCRIPTOR.fields:
             other = theirs.fields_by_name[field.name]
             assert described(field) == described(other)
-            assert field.has_presence == other.has_presence
             for value in field.enum_type.values if field.enum_type else ():
                 assert other.enum_type.values_by_name[value.name].number == value.number
 

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from google.protobuf import text_format
-from parity import assert_close
 
 import headrace
+from parity import assert_close
 
 X = np.array([[0.5, -1.0], [0.25, 2.0], [1.5, 0.75]], np.float32)
 
@@ -240,6 +240,14 @@ def test_an_unknown_op_harms_only_what_needs_it():
         with pytest.raises(headrace.errors.NotFoundError, match=r"'odd' \(Frobnicate\)"):
             session.run("y:0", {"x:0": 3})
     assert graph.as_graph_def().node[1] == parsed(text).node[1]
+
+
+def test_an_unknown_op_may_feed_an_assignment():
+    variable = node("v", "VariableV2", dtype="type: DT_FLOAT", shape="shape {}")
+    text = variable + node("restore", "Odd", k="i: 3") + node("set", "Assign", "v", "restore")
+    with headrace.Graph().as_default(), headrace.compat.v1.Session() as session:
+        headrace.import_graph_def(parsed(text), name="")
+        assert [session.run("set:0", {"restore:0": 4}), session.run("v:0")] == [4, 4]
 
 
 def test_a_huge_repeated_constant_is_not_written_out():

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from parity import assert_same, assert_same_error
 
 import headrace as tf
 from headrace.graph.func_graph import trace
+from parity import assert_same, assert_same_error
 
 
 def in_graph(program):
@@ -65,7 +65,7 @@ def test_an_operation_describes_itself():
             [op.type, op.device, list(op.node_def.input), op.op_def.input_arg[0].type_attr],
             [[control.name for control in t.op.control_inputs] for t in (y, free)],
             sorted(consumer.name for consumer in x.consumers()),
-            sorted(control.name for control in tf.group(y, [first], name="g").control_inputs),
+            sorted(control.name for control in tf.group(x, [first], name="g").control_inputs),
             [x.shape, {x: 1}[x], x == free],
         ]
 

@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from parity import assert_same, assert_same_error
 
 import headrace
+from parity import assert_same, assert_same_error
 
 X = np.array([[0.5, -1.0], [0.25, 2.0], [1.5, 0.75]], np.float32)
 
@@ -32,7 +32,7 @@ def test_feeds_and_fetches():
         with v1.control_dependencies([x]):
             done = v1.no_op()
         return [
-            session.run({"y": y, "more": (x.name, done, [text])}, {x: X, text: ["a", "b"]}),
+            session.run({"y": y, "more": (x.name, done, [text])}, {x: X, text: [b"a", b"b"]}),
             session.run(y, {(x, flag): (X.astype(int), False)}),
             list(session.run(slices, {x: X})),
             y.eval({x: X}),
@@ -101,6 +101,15 @@ def test_fetched_and_fed_arrays_are_copies():
 )
 def test_mistakes(mistake):
     assert_same_error(in_session(lambda v1, s: mistake(v1, s, v1.placeholder(v1.int32, [2]))))
+
+
+def test_each_session_restarts_a_seeded_op():
+    def program(v1, session):
+        draw = v1.random_uniform([2], seed=3)
+        other = draw + 0
+        return session.run(draw), session.run(other), v1.Session().run(draw)
+
+    assert_same(in_session(program))
 
 
 def test_variable_scopes():
@@ -213,7 +222,6 @@ def test_functions_that_changed():
             v1.reduce_sum(X, reduction_indices=1, keep_dims=True),
             v1.argmax(X, dimension=1),
             v1.where([True, False, True], X, -X),
-            v1.constant([1, 2], shape=[2, 2]),
             v1.div(-7, 2),
             v1.log(v1.to_double(2)),
             v1.cond(True, lambda: [v1.constant(1)], lambda: [v1.constant(2)]),

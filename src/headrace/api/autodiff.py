@@ -24,9 +24,7 @@ class ForwardAccumulator:
         nest.assert_same_structure(primals, tangents, check_types=False)
         self._primals = tensors_of(primals, "The primals")
         if len(set(map(id, self._primals))) < len(self._primals):
-            raise ValueError(
-                "A tensor is among the primals twice. Give it one summed tangent."
-            )
+            raise ValueError("A tensor is among the primals twice. Give it one summed tangent.")
         self._accumulator, self._recording = Accumulator(), False
         for primal, tangent in zip(self._primals, nest.flatten(tangents), strict=True):
             spec = sums.gradient_spec(primal)

@@ -38,6 +38,7 @@ from headrace.graph.graph import Graph
 from headrace.graph.loops import call_while
 from headrace.graph.nodes import ALIAS, CONTROL, Node, Ref, check_inputs, in_order
 from headrace.graph.operation import Operation
+from headrace.ops.streams import with_new_stream
 
 # Up to this version, a placeholder's shape of rank 0 meant that the shape was unknown.
 _LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -158,7 +159,7 @@ class Builder:
             return self._operation(OPS["ReadVariableOp"], [variable.handle], attrs, name)
 
     def _operation(self, op: Op, inputs: list[Tensor], attrs: Any, name: str) -> Operation:
-        return self.graph.add(Call(op, inputs, attrs, self._name(name)))
+        return self.graph.add(Call(op, inputs, with_new_stream(attrs), self._name(name)))
 
     def _name(self, name: str) -> str:
         """The very name if it is free, since uniqueness is otherwise judged without case."""

@@ -10,22 +10,23 @@ from headrace.core import dtypes
 from headrace.core.cell import Cell
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call
+from headrace.core.signature import Attrs
 from headrace.core.source import locate
 from headrace.core.spec import Spec
 from headrace.core.tensor import EagerTensor, Tensor, boxed
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph
 from headrace.graph.operation import Operation, SymbolicTensor
-from headrace.ops.streams import Stream
+from headrace.ops.streams import with_new_stream
 
 
 class Pruner:
-    """Holds the graph's variables and random streams, shared by the functions that it makes."""
+    """Holds the graph's variables and random streams, which the functions that it makes share."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._handles: dict[tuple[str, str], EagerTensor] = {}
-        self._streams: dict[Operation, Stream] = {}
+        self._random_attrs: dict[Operation, Attrs] = {}
 
     def copy_into(
         self,
@@ -76,8 +77,7 @@ class Pruner:
             cell = Cell(Spec.of(attrs["dtype"], attrs["shape"]), key[1])
             return [self._handles.setdefault(key, EagerTensor(boxed(cell), dtypes.resource))]
         if "_stream" in attrs:
-            fresh = Stream(attrs["seed"], attrs["seed2"])
-            attrs = {**attrs, "_stream": self._streams.setdefault(operation, fresh)}
+            attrs = self._random_attrs.setdefault(operation, with_new_stream(attrs))
         inputs = [values[id(tensor)] for tensor in operation.inputs]
         # Shapes are inferred afresh, since they may rest on the value of a constant that is fed.
         copy = function.add(Call(operation.definition, inputs, attrs, operation.name))

@@ -87,7 +87,8 @@ def input_dtypes(node: Node) -> list[DType | None]:
         if arg.count == "":
             declared += map(_dtype, node.attr[arg.type].list.type)
         else:
-            declared += [arg.fixed or _declared(node, arg.type)] * length
+            renamed = op.name != node.op and arg.type == "dtype"
+            declared += [arg.fixed or _declared(node, "T" if renamed else arg.type)] * length
     return declared
 
 

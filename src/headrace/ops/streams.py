@@ -13,6 +13,7 @@ from headrace.core import dtypes
 from headrace.core.cell import UPDATE_LOCK, Cell
 from headrace.core.op import Kind, Op
 from headrace.core.registry import OPS
+from headrace.core.signature import Attrs
 from headrace.core.spec import Array, Spec
 from headrace.core.state import current_tracer
 from headrace.core.tensor import EagerTensor, Tensor, boxed
@@ -78,6 +79,13 @@ def stream_of(own: Stream | None, seed: int, seed2: int, *kind: Any) -> Stream:
         return own
     key = (seed, seed2, *kind) if seed or seed2 else ()
     return _shared.get(key) or _shared.setdefault(key, Stream(seed, seed2))
+
+
+def with_new_stream(attrs: Attrs) -> Attrs:
+    """The attributes for a copy of a node, which if it is random starts a stream of its own."""
+    if "_stream" not in attrs:
+        return attrs
+    return {**attrs, "_stream": Stream(attrs["seed"], attrs["seed2"])}
 
 
 def rewind_streams(*, seeded: bool = True) -> None:

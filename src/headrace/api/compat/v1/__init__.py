@@ -21,6 +21,7 @@ _PLACEMENT = "~colocate_gradients_with_ops ~gate_gradients ~aggregation_method"
 _INHERITED = {
     **_tables.MATH,
     **_tables.ASSERTIONS,
+    **_tables.BLOCKS,
     **moved(
         "math",
         """accumulate_n angle betainc ceil conj cumprod digamma erf erfc expm1 floordiv floormod

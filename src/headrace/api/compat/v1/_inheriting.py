@@ -25,7 +25,7 @@ def inherit(module: str, table: Mapping[str, str]) -> Callable[[str], Any]:
 
     def look_up(name: str) -> Any:
         namespace = vars(sys.modules[module])
-        if name.startswith("_") and name != "__version__":
+        if not name[:1].isalpha() and name != "__version__":
             raise AttributeError(name)
         if "__path__" in namespace and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")

@@ -6,6 +6,7 @@ _REDUCING = "input_tensor axis keepdims name reduction_indices>axis keep_dims>ke
 _REPORTING = "!data summarize message name"
 
 MATH = {
+    "bincount": "math.bincount arr weights minlength maxlength dtype",
     **{
         f"reduce_{kind}": f"reduce_{kind} {_REDUCING}"
         for kind in ("all", "any", "logsumexp", "max", "mean", "min", "prod", "sum")
@@ -22,6 +23,11 @@ NN = {
     "l2_normalize": "math.l2_normalize x axis epsilon name dim>axis",
     "log_softmax": "nn.log_softmax logits axis name dim>axis",
     "softmax": "nn.softmax logits axis name dim>axis",
+}
+
+BLOCKS = {
+    name: f"nn.{name} input block_size name data_format"
+    for name in ("depth_to_space", "space_to_depth")
 }
 
 ASSERTIONS = {

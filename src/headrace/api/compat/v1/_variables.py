@@ -16,7 +16,6 @@ from headrace.graph.operation import Operation
 
 __all__ = [
     "Variable",
-    "all_variables",
     "assign",
     "assign_add",
     "assign_sub",
@@ -100,7 +99,7 @@ def _collection(key: str, description: str) -> Callable[..., list[Any]]:
     return members
 
 
-global_variables = all_variables = _collection(GraphKeys.GLOBAL_VARIABLES, "shared variables")
+global_variables = _collection(GraphKeys.GLOBAL_VARIABLES, "shared variables")
 local_variables = _collection(GraphKeys.LOCAL_VARIABLES, "temporary variables")
 model_variables = _collection(GraphKeys.MODEL_VARIABLES, "variables for inference")
 moving_average_variables = _collection(GraphKeys.MOVING_AVERAGE_VARIABLES, "averaged variables")

@@ -21,6 +21,11 @@ _TRANSPOSED = """value>input filter>filters output_shape strides padding data_fo
 _RATE = "strides padding rate>dilations name data_format dilations"
 _INHERITED = {
     **_tables.NN,
+    **_tables.BLOCKS,
+    "batch_norm_with_global_normalization": """nn.batch_norm_with_global_normalization t>input
+        m>mean v>variance beta gamma variance_epsilon scale_after_normalization name input mean
+        variance""",
+    "space_to_batch": "compat.v1.space_to_batch",
     "avg_pool": f"nn.avg_pool2d {_POOLING}",
     "avg_pool2d": f"nn.avg_pool2d {_POOLING}",
     "avg_pool_v2": "nn.avg_pool",
