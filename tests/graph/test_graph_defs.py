@@ -257,7 +257,8 @@ def test_a_huge_repeated_constant_is_not_written_out():
 
 
 SELF_CALLING = """library { function {
-    signature { name: "f" input_arg { name: "a" type: DT_FLOAT } output_arg { name: "b" type: DT_FLOAT } }
+    signature { name: "f" input_arg { name: "a" type: DT_FLOAT }
+        output_arg { name: "b" type: DT_FLOAT } }
     node_def { name: "n" op: "f" input: "a" } ret { key: "b" value: "n:b:0" } } }"""
 
 

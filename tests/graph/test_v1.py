@@ -243,10 +243,10 @@ def test_parameters_are_tensorflows(path, reference):
     newer, wrong = getattr(reference, path, reference), {}
     for name in dir(theirs):
         old, own = getattr(theirs, name), getattr(ours, name, None)
-        if inspect.isfunction(old) and inspect.isfunction(own) and name[0] != "_":
-            if old is not getattr(newer, name, None):
-                parameters = [list(inspect.signature(f).parameters) for f in (own, old)]
-                wrong |= {} if parameters[0] == parameters[1] else {name: parameters}
+        changed = name[0] != "_" and old is not getattr(newer, name, None)
+        if changed and inspect.isfunction(old) and inspect.isfunction(own):
+            parameters = [list(inspect.signature(f).parameters) for f in (own, old)]
+            wrong |= {} if parameters[0] == parameters[1] else {name: parameters}
     assert wrong == {}
 
 

@@ -207,9 +207,9 @@ class Builder:
             for tensor, shape in zip(operation.outputs, shapes, strict=False):
                 if tensor.dtype is not dtypes.resource and tensor.shape.is_compatible_with(shape):
                     tensor.set_shape(shape)
-        if op.name == "Identity" and not node.controls:
-            if type(source := self._value(node.data[0])) is _Reference:
-                return operation, [source._replace(snapshot=operation.outputs[0])]
+        source = self._value(node.data[0]) if op.name == "Identity" and not node.controls else None
+        if type(source) is _Reference:
+            return operation, [source._replace(snapshot=operation.outputs[0])]
         return operation, operation.outputs
 
     def _arguments(self, node: Node, op: Op) -> tuple[list[Tensor], dict[str, Any]]:
