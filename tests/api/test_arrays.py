@@ -308,6 +308,21 @@ def test_gradients_need_no_static_rank(line):
     assert_same(program)
 
 
+@each("""
+tf.reshape(x, [n, 12]) * 2
+tf.broadcast_to(x, [n, 3, 4]) * 2
+tf.broadcast_dynamic_shape([n], [2])
+""")
+def test_a_size_from_data_is_checked_although_it_could_be_deduced(line):
+    def function(x, n):
+        return eval(line, {"tf": headrace, "x": x, "n": n})
+
+    traced = headrace.function(function, autograph=False)
+    assert_close(traced(X, headrace.constant(2)), function(X, 2))
+    with pytest.raises(headrace.errors.InvalidArgumentError):
+        traced(X, headrace.constant(3))
+
+
 def test_static_values():
     def program(tf):
         found = []

@@ -326,8 +326,12 @@ def _broadcast_args_kernel(s0: Array, s1: Array) -> Dims | None:
 def _broadcast_args_shape(s0: Spec, s1: Spec) -> Spec | Dims:
     for spec in s0, s1:
         spec.ranked(1, "BroadcastArgs' input")
-    dims = broadcast_dims("BroadcastArgs", s0.sizes(), s1.sizes())
-    return (UNKNOWN,) if dims is None else Spec.holding(s0.dtype, dims)
+    a, b = s0.sizes(), s1.sizes()
+    if a is None or b is None:
+        return (UNKNOWN,)
+    dims = broadcast_dims("BroadcastArgs", a, b) or ()
+    # A value would let the op be folded away before it has checked the open sizes.
+    return Spec.holding(s0.dtype, dims) if known(*a, *b) else (len(dims),)
 
 
 @core_op("BroadcastGradientArgs(s0: T, s1: T) -> r0: T, r1: T", T=INDEX)

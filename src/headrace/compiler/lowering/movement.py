@@ -10,7 +10,9 @@ from headrace.compiler.ir import Buffer, Expr
 from headrace.compiler.lowering.context import Element, Output, Position, handles, lowers
 from headrace.compiler.sizes import as_indices
 from headrace.compiler.values import Value, is_settled
+from headrace.core import dtypes
 from headrace.core.errors import NotStaticError
+from headrace.core.spec import UNKNOWN
 from headrace.core.tensor import Tensor
 
 
@@ -31,8 +33,21 @@ def _identity(_: Any, x: Tensor) -> Tensor:
     return x
 
 
+def _check_deduced_sizes(out: Output, shape: Value, *, takes_rest: bool) -> None:
+    """Where the shape rule worked out a size that comes from data, the data has to agree."""
+    for axis, size in enumerate(shape.spec.sizes() or ()):
+        if size is UNKNOWN:
+            given = shape.at([axis] * len(shape.dims)).cast(dtypes.int64)
+            agrees = given.equals(ir.position_of(out.dims[axis]))
+            verdict = (agrees | given.equals(-1) if takes_rest else agrees), given
+            message = f"needs size {{1}} on axis {axis}, but was given {{0}}."
+            out.check((), lambda _, verdict=verdict: verdict, message, out.dims[axis])  # type: ignore[misc]
+
+
 @lowers("Reshape")
 def _reshape(out: Output, x: Value, shape: Value) -> Element:
+    _check_deduced_sizes(out, shape, takes_rest=True)
+
     def element(position: Position) -> Expr:
         # Axes are converted in the smallest groups of equal size, so that most stay untouched.
         source: list[Index] = []
@@ -60,6 +75,7 @@ def _transpose(out: Output, x: Value, perm: Value) -> Element:
 
 @lowers("BroadcastTo")
 def _broadcast_to(out: Output, x: Value, shape: Value) -> Element:
+    _check_deduced_sizes(out, shape, takes_rest=False)
     return x.broadcast
 
 
