@@ -5,6 +5,8 @@ import pytest
 from scipy import stats
 
 import headrace
+from headrace.compiler.program import Program
+from headrace.graph.func_graph import trace
 from parity import assert_close, assert_same_error, assert_same_result
 
 LOGITS = np.log(np.float32([[1, 2, 7], [5, 4, 1]]))
@@ -82,6 +84,21 @@ def test_unseeded_values_differ_between_calls_and_nodes():
 
 def test_a_long_draw():
     assert_same_result(lambda tf: tf.random.stateless_normal([100_003], SEED))
+    assert_same_result(lambda tf: tf.random.stateless_truncated_normal([40_003], SEED))
+
+
+def test_a_step_with_dropout_is_one_native_call():
+    generator = headrace.random.Generator.from_seed(1)
+
+    def step(x):
+        x = headrace.nn.dropout(x + headrace.random.normal([64]), 0.5)
+        return headrace.nn.experimental.stateless_dropout(x, 0.5, generator.make_seeds()[:, 0])
+
+    graph = trace("step", step, [headrace.TensorSpec([64])])
+    program = Program(graph)
+    arrays = [np.ones(64, "f"), *(x._array for x in graph.external_captures)]
+    assert not np.array_equal(program(arrays)[0], program(arrays)[0])
+    assert program.is_one_region
 
 
 def test_stateless_values():

@@ -61,6 +61,8 @@ class Op:
         if compiled_from is None:
             compiled_from = NEVER if stateful or kind is Kind.HOST else LARGE
         self.compiled_from = compiled_from
+        # For an op whose work its operands' sizes do not show: a second test, given their arrays.
+        self.repays_compiling: Callable[..., bool] | None = None
         self.body = function if kind is Kind.COMPOSITE else None
         self.numpy_kernel = None if kind is Kind.COMPOSITE else function
         self.shape_rule: Callable[..., Any] | None = None

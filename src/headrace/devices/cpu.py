@@ -29,7 +29,8 @@ class Cpu:
 
     def execute(self, call: Call) -> tuple[Tensor, ...]:
         op, inputs = call.op, call.inputs
-        if self.compiles:
+        repays = op.repays_compiling
+        if self.compiles and (repays is None or repays(*(tensor._array for tensor in inputs))):
             dtypes = op.signature.output_dtypes(inputs, call.attrs)
             attrs = tuple([(name, _hashable(value)) for name, value in call.attrs.items()])
             compiled = _one_op(op, attrs, tuple([tensor.dtype for tensor in inputs]))

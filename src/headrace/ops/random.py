@@ -7,19 +7,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.conversion import convert
+from headrace.core.conversion import constant, convert
 from headrace.core.dtypes import ALL, FLOATS, INDEX, REALS, DType
 from headrace.core.errors import InvalidArgumentError, UnimplementedError
-from headrace.core.op import Kind, Op, composite_op, host_op
+from headrace.core.op import LARGE, Kind, Op, composite_op, host_op
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, differ
-from headrace.core.tensor import Tensor
-from headrace.ops import elementwise, movement, philox, reductions, variables
+from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.ops import elementwise, movement, philox, reductions, sizes, variables
 from headrace.ops.arguments import scalar_of, vector_of
 from headrace.ops.philox import ArraySource, Position, TensorSource
 from headrace.ops.streams import RESERVED, RandomOp, Stream, advance, random_op, stream_of, take
@@ -69,26 +70,8 @@ def drawn_dims(name: str, shape: Spec, *bounds: Spec) -> Dims | None:
     return dims
 
 
-def _draw_array(
-    distribution: Distribution, position: Position, shape: Array, dtype: DType, *bounds: Array
-) -> Array:
-    dims = shape.tolist()
-    if distribution is philox.truncated_normal:
-        return distribution(position, math.prod(dims), dtype).reshape(dims)
-    return distribution(ArraySource(position.words, math.prod(dims)), dtype, *bounds).reshape(dims)
-
-
 def _count(shape: Tensor) -> Tensor:
     return reductions.reduce_prod(elementwise.cast_to(shape, dtypes.int64))
-
-
-def _draw(
-    distribution: Distribution, key: Tensor, counter: Tensor, shape: Tensor, *how: Any
-) -> Tensor:
-    source = TensorSource(key[0], counter[0], counter[1], _count(shape))
-    if len(how) > 1:
-        how = how[0], how[1], _above(*how[1:])
-    return movement.reshape(distribution(source, *how), shape)
 
 
 def _above(low: Tensor, high: Tensor) -> Tensor:
@@ -118,56 +101,81 @@ def _key_counter_shape(seed: Spec) -> tuple[Dims, Dims]:
     return (1,), (2,)
 
 
+def _attributes(default: DType | None) -> Callable[..., None]:
+    """A function whose keywords are those of a stateless op with this default dtype."""
+
+    def typed(*, dtype: DType = default) -> None:  # type: ignore[assignment]
+        """Values that depend on nothing but the inputs."""
+
+    def bounded() -> None:
+        """Integers from `minval` up to but not including `maxval`, which the inputs decide."""
+
+    return typed if default else bounded
+
+
+def _stateless_shape(name: str, places: int, shape: Spec, *rest: Spec, **attrs: Any) -> Dims | None:
+    check_position(name, *rest[:places])
+    return drawn_dims(name, shape, *rest[places:])
+
+
+def _kernel(
+    distribution: Distribution,
+    shape: Array,
+    key: Array,
+    counter: Array,
+    alg: Array,
+    *bounds: Array,
+    **attrs: Any,
+) -> Array:
+    dtype, dims = attrs.get("dtype") or dtypes.as_dtype(bounds[0].dtype), shape.tolist()
+    position, count = Position.of(key, counter), math.prod(dims)
+    if distribution is philox.truncated_normal:
+        return distribution(position, count, dtype).reshape(dims)
+    return distribution(ArraySource(position.words, count), dtype, *bounds).reshape(dims)
+
+
+def _body(
+    distribution: Distribution,
+    shape: Tensor,
+    key: Tensor,
+    counter: Tensor,
+    alg: Tensor,
+    *bounds: Tensor,
+    **attrs: Any,
+) -> Tensor:
+    # Only the shape rule checks the algorithm, so compiled code has to know it.
+    sizes.static_ints(alg)
+    source = TensorSource(key[0], counter[0], counter[1], _count(shape))
+    dtype = attrs.get("dtype") or bounds[0].dtype
+    bounds = (bounds[0], _above(*bounds)) if bounds else ()
+    return movement.reshape(distribution(source, dtype, *bounds), shape)
+
+
 def _stateless(
     name: str, distribution: Distribution, allowed: frozenset[DType], default: DType | None
 ) -> Op:
     """Defines the op that takes a key and a counter, and the older one that takes a seed.
 
-    With no default dtype, it takes two bounds, which have the dtype of the result.
+    With no default dtype, they take two bounds, which have the dtype of the result.
     """
-    bounds = "" if default else ", minval: dtype, maxval: dtype"
+    end = ("" if default else ", minval: dtype, maxval: dtype") + ") -> output: dtype"
+    kind = Kind.HOST if distribution is philox.truncated_normal else Kind.COMPOSITE
+    signature = f"{name}V2(shape: Tshape, {_KEYED}{end}"
+    keyed = Op(kind, signature, _attributes(default), dtype=allowed, Tshape=INDEX)
+    keyed.without_gradient().shape(partial(_stateless_shape, keyed.name, 3))
+    keyed.kernel(partial(_kernel, distribution))
+    if kind is Kind.COMPOSITE:
+        keyed.body, keyed.compiled_from = partial(_body, distribution), 0
+        keyed.repays_compiling = lambda shape, *_: math.prod(shape.ravel().tolist()) >= LARGE
 
-    def kernel(
-        shape: Array, key: Array, counter: Array, alg: Array, *ends: Array, **attrs: Any
-    ) -> Array:
-        dtype = attrs["dtype"] if default else dtypes.as_dtype(ends[0].dtype)
-        return _draw_array(distribution, Position.of(key, counter), shape, dtype, *ends)
-
-    def body(
-        shape: Tensor, key: Tensor, counter: Tensor, alg: Tensor, *ends: Tensor, **attrs: Any
-    ) -> Tensor:
-        return _draw(distribution, key, counter, shape, attrs.get("dtype") or ends[0].dtype, *ends)
-
-    def from_seed(shape: Tensor, seed: Tensor, *ends: Tensor, **attrs: Any) -> Tensor:
-        return keyed(shape, *stateless_random_get_key_counter(seed), PHILOX, *ends, **attrs)
-
-    def typed(*, dtype: DType = default) -> None:  # type: ignore[assignment]
-        """Values that depend on nothing but the inputs."""
-
-    def define(signature: str, kind: Kind, places: int, **types: Any) -> Op:
-        op = Op(
-            kind,
-            f"{signature}{bounds}) -> output: dtype",
-            typed if default else body,
-            dtype=allowed,
-            **types,
-        )
-
-        @op.without_gradient().shape
-        def _(shape: Spec, *rest: Spec, **attrs: Any) -> Dims | None:
-            check_position(op.name, *rest[:places])
-            return drawn_dims(op.name, shape, *rest[places:])
-
-        return op
-
-    fuses = distribution is not philox.truncated_normal
-    keyed = define(
-        f"{name}V2(shape: Tshape, {_KEYED}", Kind.COMPOSITE if fuses else Kind.HOST, 3, Tshape=INDEX
+    signature = f"{name}(shape: T, seed: Tseed{end}"
+    seeded = Op(
+        Kind.COMPOSITE, signature, _attributes(default), dtype=allowed, T=INDEX, Tseed=WORDS
     )
-    keyed.body, keyed.numpy_kernel = body if fuses else None, kernel
-    define(
-        f"{name}(shape: T, seed: Tseed", Kind.COMPOSITE, 1, T=INDEX, Tseed=WORDS
-    ).body = from_seed
+    seeded.without_gradient().shape(partial(_stateless_shape, name, 1))
+    seeded.body = lambda shape, seed, *bounds, **attrs: keyed(
+        shape, *stateless_random_get_key_counter(seed), PHILOX, *bounds, **attrs
+    )
     return keyed
 
 
@@ -196,44 +204,40 @@ def _of_integers(*, seed: int = 0, seed2: int = 0, _stream: Stream | None = None
     """New integers at each call, from `minval` up to but not including `maxval`."""
 
 
-def _stateful(
-    signature: str, attributes: Callable[..., None], distribution: Distribution, **types: Any
-) -> Op:
-    def source(shape: Any, ends: tuple[Any, ...], attrs: dict[str, Any]) -> tuple[Stream, DType]:
-        dtype = attrs.get("dtype") or dtypes.as_dtype(ends[0].dtype)
-        kind = op.name, dtype, dtypes.as_dtype(shape.dtype)
-        return stream_of(attrs["_stream"], attrs["seed"], attrs["seed2"], *kind), dtype
+def _stateful(signature: str, attributes: Callable[..., None], stateless: Op, **types: Any) -> Op:
+    def body(
+        shape: Tensor, *bounds: Tensor, seed: int, seed2: int, _stream: Stream | None, **attrs: Any
+    ) -> Tensor:
+        kind = op.name, shape.dtype, attrs.get("dtype") or bounds[0].dtype
+        stream = stream_of(_stream, seed, seed2, *kind)
+        if executing_eagerly():
+            state = take(stream.cell, math.prod(sizes.static_ints(shape)) * RESERVED)
+            place = [constant(part, dtypes.uint64) for part in (state[2:], state[:2])]
+        else:
+            words = advance(stream.handle, dtypes.uint64, _count(shape))
+            place = [words[2:], words[:2]]
+        return stateless(shape, *place, PHILOX, *bounds, **attrs)
 
-    def kernel(shape: Array, *ends: Array, **attrs: Any) -> Array:
-        stream, dtype = source(shape, ends, attrs)
-        position = stream.take(math.prod(shape.tolist()) * RESERVED)
-        return _draw_array(distribution, position, shape, dtype, *ends)
-
-    def body(shape: Tensor, *ends: Tensor, **attrs: Any) -> Tensor:
-        stream, dtype = source(shape, ends, attrs)
-        state = advance(stream.handle, dtypes.uint64, _count(shape))
-        return _draw(distribution, state[2:], state, shape, dtype, *ends)
-
-    fuses = distribution is not philox.truncated_normal
-    kind = Kind.COMPOSITE if fuses else Kind.HOST
-    op = RandomOp(kind, signature, attributes, stateful=True, T=INDEX, **types)
-    op.body, op.numpy_kernel = body if fuses else None, kernel
+    op = RandomOp(Kind.COMPOSITE, signature, attributes, stateful=True, T=INDEX, **types)
+    op.body = body
     op.without_gradient().shape(lambda *specs, **attrs: drawn_dims(op.name, *specs))
     return op
 
 
 _FLOATS = "(shape: T) -> output: dtype"
-random_uniform = _stateful(f"RandomUniform{_FLOATS}", _of_floats, philox.uniform, dtype=FLOATS)
+random_uniform = _stateful(
+    f"RandomUniform{_FLOATS}", _of_floats, stateless_random_uniform, dtype=FLOATS
+)
 random_standard_normal = _stateful(
-    f"RandomStandardNormal{_FLOATS}", _of_floats, philox.normal, dtype=FLOATS
+    f"RandomStandardNormal{_FLOATS}", _of_floats, stateless_random_normal, dtype=FLOATS
 )
 truncated_normal = _stateful(
-    f"TruncatedNormal{_FLOATS}", _of_floats, philox.truncated_normal, dtype=FLOATS
+    f"TruncatedNormal{_FLOATS}", _of_floats, stateless_truncated_normal, dtype=FLOATS
 )
 random_uniform_int = _stateful(
     "RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> output: Tout",
     _of_integers,
-    philox.integer_between,
+    stateless_random_uniform_int,
     Tout=INDEX,
 )
 
