@@ -85,7 +85,8 @@ def _loop(frame: str, nodes: Mapping[str, Node]) -> list[Node]:
     tests = [node for node in nodes.values() if node.kind == "LoopCond"]
     if len(tests) != 1:
         raise ValueError(f"The loop {frame!r} needs one LoopCond node, but has {len(tests)}.")
-    initial, variables, following = [], {}, []
+    variables: dict[str, int] = {}
+    initial, following = [], []
     for node in nodes.values():
         for side in range(2 if node.kind == "Merge" else 0):
             if back := source(node, 1 - side, "NextIteration"):

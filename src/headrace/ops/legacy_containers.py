@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,14 @@ from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, dims_of
 from headrace.core.tensor import boxed
 
+Held = TypeVar("Held")
+
+
+def _held(handle: Array, kind: type[Held]) -> Held:
+    if handle.ndim or not isinstance(held := handle.item(), kind):
+        raise InvalidArgumentError(f"An op on stacks or TensorArrays got the handle of {handle}.")
+    return held
+
 
 @host_op("StackV2(max_size: int32) -> handle: resource", stateful=True)
 def stack(max_size: Array, *, elem_type: DType, stack_name: str = "") -> Array:
@@ -26,7 +35,7 @@ def stack(max_size: Array, *, elem_type: DType, stack_name: str = "") -> Array:
 
 @host_op("StackPushV2(handle: resource, elem: T) -> output: T", stateful=True)
 def stack_push(handle: Array, elem: Array, *, swap_memory: bool = False) -> Array:
-    limit, items = handle[()]
+    limit, items = _held(handle, tuple)
     if len(items) == limit:
         raise InvalidArgumentError(f"StackPushV2 found the stack full, at {limit} elements.")
     items.append(elem)
@@ -35,7 +44,7 @@ def stack_push(handle: Array, elem: Array, *, swap_memory: bool = False) -> Arra
 
 @host_op("StackPopV2(handle: resource) -> elem: elem_type", stateful=True)
 def stack_pop(handle: Array, *, elem_type: DType) -> Array:
-    if not (items := handle[()][1]):
+    if not (items := _held(handle, tuple)[1]):
         raise InvalidArgumentError("StackPopV2 found the stack empty.")
     return items.pop()
 
@@ -110,7 +119,7 @@ def tensor_array(
 )
 def tensor_array_grad(handle: Array, flow: Array, *, source: str) -> tuple[Array, Array]:
     """The array in which one differentiation, named `source`, sums this one's gradients."""
-    primal = handle[()]
+    primal = _held(handle, _TensorArray)
     fresh = _TensorArray(primal.dtype, primal.size, primal.element_shape, False, primal)
     return boxed(primal.gradients.setdefault(source, fresh)), flow
 
@@ -121,7 +130,7 @@ def tensor_array_grad(handle: Array, flow: Array, *, source: str) -> tuple[Array
     stateful=True,
 )
 def tensor_array_write(handle: Array, index: Array, value: Array, flow: Array) -> Array:
-    handle[()].write([int(index)], [value])
+    _held(handle, _TensorArray).write([int(index)], [value])
     return flow
 
 
@@ -135,7 +144,9 @@ def tensor_array_scatter(handle: Array, indices: Array, value: Array, flow: Arra
         raise InvalidArgumentError(
             f"TensorArrayScatterV3 needs a row per index, not {value.shape} for {indices.shape}."
         )
-    handle[()].write(indices.tolist(), (value[row, ...] for row in range(len(value))))
+    _held(handle, _TensorArray).write(
+        indices.tolist(), (value[row, ...] for row in range(len(value)))
+    )
     return flow
 
 
@@ -149,7 +160,7 @@ def tensor_array_split(handle: Array, value: Array, lengths: Array, flow: Array)
         raise InvalidArgumentError(
             f"TensorArraySplitV3 cannot split the shape {value.shape} into lengths {lengths}."
         )
-    handle[()].write(range(len(lengths)), np.split(value, np.cumsum(lengths))[:-1])
+    _held(handle, _TensorArray).write(range(len(lengths)), np.split(value, np.cumsum(lengths))[:-1])
     return flow
 
 
@@ -158,7 +169,7 @@ def tensor_array_split(handle: Array, value: Array, lengths: Array, flow: Array)
     stateful=True,
 )
 def tensor_array_read(handle: Array, index: Array, flow: Array, *, dtype: DType) -> Array:
-    return handle[()].read(int(index))
+    return _held(handle, _TensorArray).read(int(index))
 
 
 @host_op(
@@ -174,8 +185,8 @@ def tensor_array_gather(
     element_shape: TensorShape = TensorShape(None),
 ) -> Array:
     if not indices.size:
-        return np.empty((0, *handle[()].known_shape(element_shape)), dtype.numpy)
-    return np.stack(list(map(handle[()].read, indices.tolist())))
+        return np.empty((0, *_held(handle, _TensorArray).known_shape(element_shape)), dtype.numpy)
+    return np.stack(list(map(_held(handle, _TensorArray).read, indices.tolist())))
 
 
 @tensor_array_gather.shape
@@ -197,19 +208,19 @@ def tensor_array_concat(
     dtype: DType,
     element_shape_except0: TensorShape = TensorShape(None),
 ) -> tuple[Array, list[int]]:
-    parts = list(map(handle[()].read, range(handle[()].size)))
+    parts = list(map(_held(handle, _TensorArray).read, range(_held(handle, _TensorArray).size)))
     joined = np.concatenate(parts) if parts else np.empty((0, *element_shape_except0), dtype.numpy)
     return joined, list(map(len, parts))
 
 
 @host_op("TensorArraySizeV3(handle: resource, flow_in: float32) -> size: int32", stateful=True)
 def tensor_array_size(handle: Array, flow: Array) -> int:
-    return handle[()].size
+    return _held(handle, _TensorArray).size
 
 
 @host_op("TensorArrayCloseV3(handle: resource)", stateful=True)
 def tensor_array_close(handle: Array) -> None:
-    handle[()].items.clear()
+    _held(handle, _TensorArray).items.clear()
 
 
 for _op in (tensor_array, tensor_array_grad):

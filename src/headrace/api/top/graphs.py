@@ -89,7 +89,7 @@ def device(device_name: str | None) -> AbstractContextManager[None]:
 def no_op(name: str | None = None) -> Operation | None:
     """An operation that does nothing, to hang control dependencies on. Eagerly, None."""
     graph = current_graph()
-    return graph and graph.add(Call(OPS["NoOp"], (), {}, name))
+    return None if graph is None else graph.add(Call(OPS["NoOp"], (), {}, name))
 
 
 def group(*inputs: Any, name: str | None = None) -> Operation | None:

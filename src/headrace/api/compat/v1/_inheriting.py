@@ -55,7 +55,8 @@ def _resigned(function: Callable[..., Any], parameters: list[str]) -> Callable[.
 
     @wraps(function)
     def older(*args: Any, **kwargs: Any) -> Any:
-        passed, given_as = {}, {}
+        passed: dict[str, Any] = {}
+        given_as: dict[str, str] = {}
         for name, value in signature.bind(*args, **kwargs).arguments.items():
             target = targets[name]
             if value is None or target.startswith("~"):

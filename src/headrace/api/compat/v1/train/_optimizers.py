@@ -173,7 +173,7 @@ class _FusedOptimizer(Optimizer):
         rule: str,
         slots: dict[str, float],
         hyper: dict[str, Any],
-        **attrs: bool,
+        **attrs: Any,
     ) -> None:
         super().__init__(use_locking, name)
         self._rule, self._initial_slots, self._hyper, self._attrs = rule, slots, hyper, attrs
