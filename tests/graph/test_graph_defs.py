@@ -232,6 +232,26 @@ def constant(name, sizes, values):
 INPUT = node("x", "Placeholder", dtype="type: DT_FLOAT")
 
 
+def test_a_merge_may_join_branches_of_different_depths():
+    flags = [node(name, "Placeholder", dtype="type: DT_BOOL") for name in "pq"]
+    text = node("s", "Switch", "x", "p") + node("t", "Switch", "s:1", "q") + node("n", "Neg", "t")
+    with headrace.Graph().as_default(), headrace.compat.v1.Session() as session:
+        merge = node("m", "Merge", "s", "n")
+        headrace.import_graph_def(parsed("".join([INPUT, *flags, text, merge])), name="")
+        assert [session.run("m:0", {"x:0": 2, "p:0": p, "q:0": 0}) for p in (0, 1)] == [2, -2]
+
+
+def test_tensorflow_calls_our_function_def(reference):
+    traced = headrace.function(
+        lambda x: headrace.tanh(x) + x, autograph=False
+    ).get_concrete_function(X)
+    graph_def = parsed(INPUT + node("y", traced.function_def.signature.name, "x", _k="i: 0"))
+    graph_def.library.function.append(traced.function_def)
+    graph_def.versions.producer = 27
+    for tf in (reference, headrace):
+        assert_close(served(tf, graph_def, ["y:0"], [X], init=None)[0], np.tanh(X) + X)
+
+
 def test_an_unknown_op_harms_only_what_needs_it():
     text = INPUT + node("odd", "Frobnicate", "x", k="i: 3") + node("y", "Neg", "odd:1")
     with headrace.Graph().as_default() as graph, headrace.compat.v1.Session() as session:
@@ -283,6 +303,10 @@ SELF_CALLING = """library { function {
         (constant("c", [2], [1]) + node("a", "MatMul", "c", "c"), "'a'.*rank 2"),
         (node("a", "Exit", "x"), "'a'.*outside any loop"),
         (node("a", "Enter", "x", frame_name='s: "f"'), "'f' needs one LoopCond"),
+        (
+            node("a", "Enter", "^x", frame_name='s: "f"') + node("b", "LoopCond", "a"),
+            "'a'.*needs 1 input",
+        ),
         (node("a", "Switch", "x"), "'a'.*needs 2 inputs"),
         (node("a", "Merge"), "'a'.*no input"),
         (node("a", "Assign", "x", "x"), "'a'.*resource"),

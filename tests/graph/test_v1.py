@@ -215,6 +215,17 @@ def test_losses():
     assert_same(in_session(program))
 
 
+def test_metrics():
+    def program(v1, session):
+        guesses = v1.placeholder(v1.int64, [None])
+        value, update = v1.metrics.accuracy([[1], [0], [1]], guesses, [1.0, 2.0, 4.0])
+        session.run(v1.local_variables_initializer())
+        seen = [session.run(update, {guesses: batch}) for batch in ([1, 1, 1], [0, 0, 1])]
+        return seen, session.run(value), [variable.name for variable in v1.local_variables()]
+
+    assert_same(in_session(program))
+
+
 def test_functions_that_changed():
     def program(tf):
         v1, images = tf.compat.v1, np.arange(16, dtype="f").reshape(1, 4, 4, 1)

@@ -111,6 +111,8 @@ def _loop(frame: str, nodes: Mapping[str, Node]) -> list[Node]:
             ports = [Ref(node.name, port) for port in (0, 1, CONTROL)]
             inside[node.name] = Node(node.name, ALIAS, [switches[node.name]], defines=ports)
         elif node.kind in ("Enter", "LoopCond", "NextIteration"):
+            if len(node.data) != 1:
+                raise ValueError(f"The {node} needs 1 input, but has {len(node.data)}.")
             inputs = node.data if node.kind == "Enter" else node.inputs
             inside[node.name] = Node(node.name, ALIAS, inputs)
         elif node.name not in variables:
@@ -260,6 +262,9 @@ class _Level:
             plan.outputs[value] = []
             for side, members in enumerate(plan.members):
                 refs = [ref for ref in merge.data if self._branch(ref)[1] == side]
+                if not refs:
+                    plan.outputs[value].append(None)
+                    continue
                 part = Node(f"{merge.name}({bool(side)})", "Merge", refs)
                 guard = self.guarded.guard(refs[0])[: self.depth + 1]
                 members[part.name] = self.guarded.register(part, guard)

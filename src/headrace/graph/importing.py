@@ -171,7 +171,7 @@ class Builder:
         self.graph.current_controls += tuple(filter(None, controls))
         self.graph.current_device = node.device or self.graph.current_device
         if node.op == ALIAS and not controls:
-            source = node.inputs[0]
+            source = node.data[0]
             results = self._value(source), self.values.get(Ref(source.node, CONTROL))
             for ref in node.defines or [Ref(node.name), Ref(node.name, CONTROL)]:
                 self.values[ref] = results[ref.port == CONTROL]

@@ -246,6 +246,13 @@ class ConcreteFunction(GraphCallable):
         return self.graph.trainable_variables
 
     @property
+    def function_def(self) -> Any:
+        """The graph as a FunctionDef."""
+        from headrace.graph import exporting
+
+        return exporting.function_def(self.graph)
+
+    @property
     def function_type(self) -> inspect.Signature:
         """A signature whose annotations are the trace types of the arguments and the result."""
         if (root := self.input_type) is None:
