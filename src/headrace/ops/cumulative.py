@@ -53,12 +53,12 @@ def _transposed(op: Op, axis: Tensor, exclusive: bool, reverse: bool) -> Callabl
 
 
 @cumsum.gradient("x")
-def _cumsum_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: bool) -> Tensor:
+def _cumsum_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     return _transposed(cumsum, axis, **attrs)(grad)
 
 
 @cumprod.gradient("x")
-def _cumprod_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: bool) -> Tensor:
+def _cumprod_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     """Divides each factor out of the products, except zeros, which are left out anew.
 
     From the third zero on, the first and second derivatives vanish, so two are enough.
@@ -74,7 +74,7 @@ def _cumprod_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs:
 
 
 @cumulative_logsumexp.gradient("x")
-def _logsumexp_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: bool) -> Tensor:
+def _logsumexp_gradient(grad: Tensor, y: Tensor, x: Tensor, axis: Tensor, **attrs: Any) -> Tensor:
     """Sums grad * exp(x - y) as logarithms, so positive and negative terms go separately."""
     gather, select = _transposed(cumulative_logsumexp, axis, **attrs), elementwise.select
     lowest = float(x.dtype.min)

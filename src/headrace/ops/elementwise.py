@@ -29,7 +29,7 @@ from headrace.core.dtypes import (
     DType,
 )
 from headrace.core.errors import InvalidArgumentError, UnimplementedError
-from headrace.core.op import NEVER, Kind, composite_op, core_op
+from headrace.core.op import NEVER, Kind, Op, composite_op, core_op
 from headrace.core.spec import Array, Dims, Spec, broadcast_dims, differ, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, movement, numerics, sizes, special
@@ -49,11 +49,25 @@ _ADDABLE = NUMBERS | STRING | {dtypes.variant}
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
+@elementwise_op("SelectV2(condition: bool, t: T, e: T) -> output: T", T=ALL)
+def select(condition: Array, t: Array, e: Array) -> Array:
+    """t where the condition holds, and e elsewhere."""
+    return np.where(condition, t, e)
+
+
+select.partials(
+    None,
+    lambda g, z, condition, t, e: select(condition, g, 0),
+    lambda g, z, condition, t, e: select(condition, 0, g),
+    holomorphic=False,
+)
+
+
 # Functions of one number
 
 neg = unary("Neg", np.negative, INEXACT | SIGNED, lambda g, y, x: -g, on_sizes=True)
 abs = unary("Abs", np.absolute, FLOATS | SIGNED, lambda g, y, x: g * sign(x))
-sign = ElementwiseOp(Kind.CORE, "Sign(x: T) -> y: T", numerics.sign, T=INEXACT | SIGNED)
+sign: Op = ElementwiseOp(Kind.CORE, "Sign(x: T) -> y: T", numerics.sign, T=INEXACT | SIGNED)
 floor = unary("Floor", np.floor, FLOATS)
 ceil = unary("Ceil", np.ceil, FLOATS)
 round = unary("Round", numerics.round_half_even, FLOATS | SIGNED)
@@ -61,18 +75,18 @@ rint = unary("Rint", np.rint, FLOATS)
 sqrt = unary("Sqrt", np.sqrt, INEXACT, lambda g, y, x: 0.5 * g / y)
 rsqrt = unary("Rsqrt", numerics.rsqrt, INEXACT, lambda g, y, x: -0.5 * g * y * (y * y))
 reciprocal = unary("Reciprocal", np.reciprocal, INEXACT, lambda g, y, x: -g * y * y)
-exp = unary("Exp", np.exp, INEXACT, lambda g, y, x: g * y)
+exp: Op = unary("Exp", np.exp, INEXACT, lambda g, y, x: g * y)
 expm1 = unary("Expm1", np.expm1, INEXACT, lambda g, y, x: g * exp(x))
-log = unary("Log", np.log, INEXACT, lambda g, y, x: g / x)
-log1p = unary("Log1p", np.log1p, INEXACT, lambda g, y, x: g / (1 + x))
-sin = unary("Sin", np.sin, INEXACT, lambda g, y, x: g * cos(x))
-cos = unary("Cos", np.cos, INEXACT, lambda g, y, x: -g * sin(x))
+log: Op = unary("Log", np.log, INEXACT, lambda g, y, x: g / x)
+log1p: Op = unary("Log1p", np.log1p, INEXACT, lambda g, y, x: g / (1 + x))
+sin: Op = unary("Sin", np.sin, INEXACT, lambda g, y, x: g * cos(x))
+cos: Op = unary("Cos", np.cos, INEXACT, lambda g, y, x: -g * sin(x))
 tan = unary("Tan", np.tan, INEXACT, lambda g, y, x: g * (1 + y * y))
 asin = unary("Asin", np.arcsin, INEXACT, lambda g, y, x: g * rsqrt((1 - x) * (1 + x)))
 acos = unary("Acos", np.arccos, INEXACT, lambda g, y, x: -g * rsqrt((1 - x) * (1 + x)))
 atan = unary("Atan", np.arctan, INEXACT, lambda g, y, x: g / (1 + x * x))
 sinh = unary("Sinh", np.sinh, INEXACT, lambda g, y, x: g * cosh(x))
-cosh = unary("Cosh", np.cosh, INEXACT, lambda g, y, x: g * sinh(x))
+cosh: Op = unary("Cosh", np.cosh, INEXACT, lambda g, y, x: g * sinh(x))
 tanh = unary("Tanh", np.tanh, INEXACT, lambda g, y, x: g * (1 - y * y))
 asinh = unary("Asinh", np.arcsinh, INEXACT, lambda g, y, x: g / cosh(y))
 acosh = unary("Acosh", np.arccosh, INEXACT, lambda g, y, x: g / sinh(y))
@@ -211,20 +225,6 @@ bitwise_or = binary("BitwiseOr", np.bitwise_or, INTEGERS)
 bitwise_xor = binary("BitwiseXor", np.bitwise_xor, INTEGERS)
 left_shift = binary("LeftShift", numerics.shift(np.left_shift), INTEGERS)
 right_shift = binary("RightShift", numerics.shift(np.right_shift), INTEGERS)
-
-
-@elementwise_op("SelectV2(condition: bool, t: T, e: T) -> output: T", T=ALL)
-def select(condition: Array, t: Array, e: Array) -> Array:
-    """t where the condition holds, and e elsewhere."""
-    return np.where(condition, t, e)
-
-
-select.partials(
-    None,
-    lambda g, z, condition, t, e: select(condition, g, 0),
-    lambda g, z, condition, t, e: select(condition, 0, g),
-    holomorphic=False,
-)
 
 
 # Conversion

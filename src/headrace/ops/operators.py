@@ -43,14 +43,15 @@ def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
 
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x + y, which joins strings."""
-    if type(y) in (float, int, complex, str, list) and is_tensor_like(x):
+    try:
+        x, y = operands(x, y)
+    except TypeError:
         # Here alone, TensorFlow leaves it to the op to refuse a Python value of the wrong kind.
-        x = convert(x)
-        y = convert(y, hint=x.dtype)
-    x, y = operands(x, y)
-    return (elementwise.legacy_add if x.dtype is dtypes.string else elementwise.add)(
-        x, y, name=name
-    )
+        if type(y) not in (float, complex, str, list):
+            raise
+        x, y = convert(x), convert(y)
+    op = elementwise.legacy_add if x.dtype is dtypes.string else elementwise.add
+    return op(x, y, name=name)
 
 
 def division_operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:

@@ -60,13 +60,13 @@ def _reduction(
 
     element = "bool" if allowed is BOOL else "T"
     signature = f"{name}(input: {element}, reduction_indices: Tidx) -> output: {element}"
-    types = {"Tidx": INDEX} if allowed is BOOL else {"T": allowed, "Tidx": INDEX}
-    op = Op(Kind.CORE, signature, kernel, **types, **options)
+    options |= {} if allowed is BOOL else {"T": allowed}
+    op = Op(Kind.CORE, signature, kernel, Tidx=INDEX, **options)
     op.shape(partial(_reduced_dims, name))
     return op
 
 
-def _total(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+def _total(x: Array, axes: tuple[int, ...], keepdims: Any) -> Array:
     x = numerics.widened(x)
     accumulator: Any = x.dtype
     if x.size > _SHORT_SUM and math.prod([x.shape[axis] for axis in axes]) > _SHORT_SUM:
@@ -75,7 +75,7 @@ def _total(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     return np.add.reduce(x, axes, accumulator, keepdims=keepdims)
 
 
-def _product(x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+def _product(x: Array, axes: tuple[int, ...], keepdims: Any) -> Array:
     x = numerics.widened(x)
     return np.multiply.reduce(x, axes, x.dtype, keepdims=keepdims)
 
@@ -116,7 +116,7 @@ def mean(x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Tensor:
 
 
 @mean.kernel
-def _mean_kernel(x: Array, axes: Array, *, keep_dims: bool) -> Array:
+def _mean_kernel(x: Array, axes: Array, *, keep_dims: Any) -> Array:
     reduced = _axes_of(x, axes, "Mean")
     count = math.prod([x.shape[axis] for axis in reduced])
     if not numerics.is_exact(x):
@@ -180,8 +180,11 @@ def reduce(
     """Applies a reduction over one axis, several, or by default all of them."""
     x = convert(x)
     if axis is None:
-        rank = x.ndim
-        axis = creation.range_(0, movement.rank(x), 1) if rank is None else tuple(range(rank))
+        if (rank := x.ndim) is None:
+            result = reduce(op, x, creation.range_(0, movement.rank(x), 1), keepdims, name)
+            result.set_shape(None if keepdims else ())
+            return result
+        axis = tuple(range(rank))
     if type(axis) is list and {*map(type, axis)} <= {int}:
         axis = tuple(axis)
     if type(axis) is int or (type(axis) is tuple and {*map(type, axis)} <= {int}):

@@ -152,7 +152,7 @@ def matrix_solve_ls(a: Array, rhs: Array, penalty: Array, *, fast: bool = True) 
     if penalty < 0:
         raise InvalidArgumentError(f"MatrixSolveLs's l2_regularizer is negative: {penalty}.")
     if not fast:
-        return np.linalg.pinv(a, rtol=None) @ rhs
+        return np.linalg.pinv(a, max(rows, columns) * np.finfo(a.dtype).eps) @ rhs
     ridge, back = penalty * np.eye(min(rows, columns)), a.mT.conj()
     if rows >= columns:
         return np.linalg.solve(back @ a + ridge, back @ rhs)
@@ -225,11 +225,16 @@ def _tridiagonal_solve_shape(bands: Spec, rhs: Spec, perturb_singular: bool, **_
 
 @tridiagonal_solve.gradients
 def _tridiagonal_solve_gradients(call: Any, outputs: Any, grads: Any, wanted: Any) -> list[Any]:
-    upper, main, lower = slicing.unpack(conjugate(call.inputs[0])[..., None], num=3, axis=-3)
-    flipped = movement.pack([_next_rows(lower), main, _previous_rows(upper)], axis=-3)[..., 0]
+    flipped = adjoint_bands(call.inputs[0])
     by_rhs, x = tridiagonal_solve(flipped, grads[0], **call.attrs), conjugate(outputs[0])
     neighbours = movement.pack([_next_rows(x), x, _previous_rows(x)], axis=-3)
     return [-reductions.reduce_sum(by_rhs[..., None, :, :] * neighbours, -1), by_rhs]
+
+
+def adjoint_bands(bands: Tensor) -> Tensor:
+    """The three diagonals of a tridiagonal matrix's adjoint."""
+    upper, main, lower = slicing.unpack(conjugate(bands)[..., None], num=3, axis=-3)
+    return movement.pack([_next_rows(lower), main, _previous_rows(upper)], axis=-3)[..., 0]
 
 
 def _next_rows(x: Tensor) -> Tensor:

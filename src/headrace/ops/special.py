@@ -12,12 +12,14 @@ from functools import partial
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS
-from headrace.core.op import Kind
+from headrace.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, DType
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import Kind, Op, host_op
 from headrace.core.registry import OPS
 from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise as ops
+from headrace.ops.arguments import scalar_of
 from headrace.ops.broadcasting import (
     ElementwiseOp,
     Partial,
@@ -62,23 +64,28 @@ spence = _special("Spence", "spence", lambda g, y, x: g * _over(ops.log(x), 1 - 
 fresnel_sin = _special("FresnelSin", _fresnel(0), lambda g, y, x: g * ops.sin(math.pi / 2 * x * x))
 fresnel_cos = _special("FresnelCos", _fresnel(1), lambda g, y, x: g * ops.cos(math.pi / 2 * x * x))
 bessel_i0 = _special("BesselI0", "i0", lambda g, y, x: g * bessel_i1(x))
-bessel_i1 = _special("BesselI1", "i1", lambda g, y, x: g * (bessel_i0(x) - _over(y, x, 0.5)))
+bessel_i1: Op = _special("BesselI1", "i1", lambda g, y, x: g * (bessel_i0(x) - _over(y, x, 0.5)))
 bessel_i0e = _special("BesselI0e", "i0e", lambda g, y, x: g * (bessel_i1e(x) - ops.sign(x) * y))
-bessel_i1e = _special(
+bessel_i1e: Op = _special(
     "BesselI1e", "i1e", lambda g, y, x: g * (bessel_i0e(x) - ops.sign(x) * y - _over(y, x, 0.5))
 )
 bessel_j0 = _special("BesselJ0", "j0", lambda g, y, x: -g * bessel_j1(x))
-bessel_j1 = _special("BesselJ1", "j1", lambda g, y, x: g * (bessel_j0(x) - _over(y, x, 0.5)))
+bessel_j1: Op = _special("BesselJ1", "j1", lambda g, y, x: g * (bessel_j0(x) - _over(y, x, 0.5)))
 bessel_k0 = _special("BesselK0", "k0", lambda g, y, x: -g * bessel_k1(x))
-bessel_k1 = _special("BesselK1", "k1", lambda g, y, x: -g * (bessel_k0(x) + y / x))
+bessel_k1: Op = _special("BesselK1", "k1", lambda g, y, x: -g * (bessel_k0(x) + y / x))
 bessel_k0e = _special("BesselK0e", "k0e", lambda g, y, x: g * (y - bessel_k1e(x)))
-bessel_k1e = _special("BesselK1e", "k1e", lambda g, y, x: g * (y - y / x - bessel_k0e(x)))
+bessel_k1e: Op = _special("BesselK1e", "k1e", lambda g, y, x: g * (y - y / x - bessel_k0e(x)))
 bessel_y0 = _special("BesselY0", "y0", lambda g, y, x: -g * bessel_y1(x))
-bessel_y1 = _special("BesselY1", "y1", lambda g, y, x: g * (bessel_y0(x) - y / x))
+bessel_y1: Op = _special("BesselY1", "y1", lambda g, y, x: g * (bessel_y0(x) - y / x))
 
 
 def _polygamma(order: Array, x: Array) -> Array:
     return np.where(order == np.floor(order), scipy_special("polygamma")(order, x), np.nan)
+
+
+def _for_positive(name: str) -> Callable[[Array, Array], Array]:
+    """SciPy's function, without the limit that it takes as the first argument goes to 0."""
+    return lambda a, x: np.where(a == 0, np.nan, scipy_special(name)(a, x))
 
 
 def _igamma_by_a(g: Tensor, z: Tensor, a: Tensor, x: Tensor) -> Tensor:
@@ -89,7 +96,7 @@ def _igamma_by_x(g: Tensor, z: Tensor, a: Tensor, x: Tensor) -> Tensor:
     return g * ops.exp(xlogy(a - 1, x) - x - ops.lgamma(a))
 
 
-polygamma = _host_binary(
+polygamma: Op = _host_binary(
     "Polygamma",
     _polygamma,
     _WIDE_FLOATS,
@@ -97,7 +104,7 @@ polygamma = _host_binary(
     lambda g, z, a, x: g * polygamma(a + 1, x),
     inputs="a: T, x: T",
 )
-zeta = _host_binary(
+zeta: Op = _host_binary(
     "Zeta",
     scipy_special("zeta"),
     _WIDE_FLOATS,
@@ -106,11 +113,11 @@ zeta = _host_binary(
     inputs="x: T, q: T",
 )
 igamma = _host_binary(
-    "Igamma", scipy_special("gammainc"), FLOATS, _igamma_by_a, _igamma_by_x, inputs="a: T, x: T"
+    "Igamma", _for_positive("gammainc"), FLOATS, _igamma_by_a, _igamma_by_x, inputs="a: T, x: T"
 )
 igammac = _host_binary(
     "Igammac",
-    scipy_special("gammaincc"),
+    _for_positive("gammaincc"),
     FLOATS,
     lambda g, *values: _igamma_by_a(-g, *values),
     lambda g, *values: _igamma_by_x(-g, *values),
@@ -170,6 +177,26 @@ def approximate_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tenso
 @approximate_equal.without_gradient().shape
 def _approximate_equal_shape(x: Spec, y: Spec, *, tolerance: float) -> Dims | None:
     return merge_dims(x.dims, y.dims, "ApproximateEqual's x and y")
+
+
+@host_op(
+    "SobolSample(dim: int32, num_results: int32, skip: int32) -> samples: dtype", dtype=_WIDE_FLOATS
+)
+def sobol_sample(dim: Array, count: Array, skip: Array, *, dtype: DType = dtypes.float32) -> Array:
+    """Points of the Sobol sequence, counted from the one after the origin."""
+    from scipy.stats import qmc
+
+    return qmc.Sobol(int(dim), scramble=False, bits=32).fast_forward(int(skip) + 1).random(count)
+
+
+@sobol_sample.shape
+def _sobol_sample_shape(*inputs: Spec, dtype: DType) -> Dims:
+    dim, count, skip = (scalar_of(spec, "Each input of SobolSample") for spec in inputs)
+    if dim < 1 or count < 1 or skip < 0:
+        raise InvalidArgumentError(
+            f"SobolSample cannot give {count} points in {dim} dimensions after skipping {skip}."
+        )
+    return count, dim
 
 
 # Products that are 0 wherever x is, even if the other factor is infinite or NaN

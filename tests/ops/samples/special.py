@@ -23,6 +23,8 @@ SAMPLES = (
     ),
     Sample("IgammaGradA", a=np.float64([0.01, 5, 1000]), x=np.float64([3, 0, 990])),
     Sample("Betainc", a=positive(3), b=positive(3), x=uniform(3, low=0.1, high=0.9)),
+    Sample("SobolSample", dim=40, num_results=5, skip=1000),
+    Sample("SobolSample", dim=0, num_results=5, skip=0, raises=InvalidArgumentError),
     Sample("NextAfter", x1=normal(3), x2=normal(3)),
     Sample("PopulationCount", x=integers(5, low=-99, high=99)),
     Sample("ApproximateEqual", x=[1.0, 2.0], y=[1.05, 3.0], tolerance=0.1, sweep=False),

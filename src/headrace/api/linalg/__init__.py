@@ -1,5 +1,13 @@
 """tf.linalg: products, diagonals, decompositions and solvers."""
 
+from headrace.api.linalg._blocks import LinearOperatorBlockDiag, LinearOperatorBlockLowerTriangular
+from headrace.api.linalg._combinations import (
+    LinearOperatorAdjoint,
+    LinearOperatorComposition,
+    LinearOperatorInversion,
+    LinearOperatorKronecker,
+    LinearOperatorLowRankUpdate,
+)
 from headrace.api.linalg._factors import (
     cholesky,
     det,
@@ -16,6 +24,19 @@ from headrace.api.linalg._factors import (
     slogdet,
     svd,
 )
+from headrace.api.linalg._leaves import (
+    LinearOperatorDiag,
+    LinearOperatorFullMatrix,
+    LinearOperatorHouseholder,
+    LinearOperatorIdentity,
+    LinearOperatorLowerTriangular,
+    LinearOperatorPermutation,
+    LinearOperatorScaledIdentity,
+    LinearOperatorToeplitz,
+    LinearOperatorTridiag,
+    LinearOperatorZeros,
+)
+from headrace.api.linalg._operator import LinearOperator
 from headrace.api.linalg._products import cross, einsum, matmul, matvec, tensordot
 from headrace.api.linalg._structure import (
     adjoint,
@@ -49,6 +70,24 @@ from headrace.api.math._norms import l2_normalize, norm, normalize
 from headrace.api.top.creation import eye
 
 __all__ = [
+    "LinearOperator",
+    "LinearOperatorAdjoint",
+    "LinearOperatorBlockDiag",
+    "LinearOperatorBlockLowerTriangular",
+    "LinearOperatorComposition",
+    "LinearOperatorDiag",
+    "LinearOperatorFullMatrix",
+    "LinearOperatorHouseholder",
+    "LinearOperatorIdentity",
+    "LinearOperatorInversion",
+    "LinearOperatorKronecker",
+    "LinearOperatorLowRankUpdate",
+    "LinearOperatorLowerTriangular",
+    "LinearOperatorPermutation",
+    "LinearOperatorScaledIdentity",
+    "LinearOperatorToeplitz",
+    "LinearOperatorTridiag",
+    "LinearOperatorZeros",
     "adjoint",
     "band_part",
     "banded_triangular_solve",

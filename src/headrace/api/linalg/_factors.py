@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.api.linalg._structure import diag, diag_part
 from headrace.core import dtypes
+from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.errors import InvalidArgumentError
@@ -34,6 +35,8 @@ class LogMatrixDeterminant(NamedTuple):
 
 def cholesky(input: Any, name: str | None = None) -> Tensor:
     """The lower triangular L with L adjoint(L) = input; NaN if that is not positive definite."""
+    if is_operator(input):
+        return input.cholesky()
     return decompositions.cholesky(input, name=name)
 
 
@@ -116,6 +119,8 @@ def eigh_tridiagonal(
 
 def det(input: Any, name: str | None = None) -> Tensor:
     """The determinant."""
+    if is_operator(input):
+        return input.determinant()
     return solvers.matrix_determinant(input, name=name)
 
 
@@ -126,6 +131,8 @@ def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
 
 def logdet(matrix: Any, name: str | None = None) -> Tensor:
     """The logarithm of a Hermitian positive definite matrix's determinant."""
+    if is_operator(matrix):
+        return matrix.log_abs_determinant()
     roots = elementwise.real_part(diag_part(cholesky(matrix)))
     return elementwise.mul(2, reduce_sum(elementwise.log(roots), -1), name=name)
 
@@ -141,14 +148,19 @@ def _floats(a: Any, function_name: str) -> Tensor:
 def _resolution(a: Tensor) -> Tensor:
     """How small a singular value can be, relative to the largest, and yet be rounding error."""
     side = elementwise.maximum(sizes.size_along(a, -2), sizes.size_along(a, -1))
-    return elementwise.cast_to(side, a.dtype) * float(np.spacing(a.dtype.numpy.type(1)))
+    real = a.dtype.real_dtype
+    return elementwise.cast_to(side, real) * float(np.spacing(real.numpy.type(1)))
 
 
 def matrix_rank(
     a: Any, tol: Any = None, validate_args: bool = False, name: str | None = None
 ) -> Tensor:
     """How many singular values are above `tol`. The arguments are always validated."""
-    a = _floats(a, "matrix_rank")
+    return significant_count(_floats(a, "matrix_rank"), tol, name)
+
+
+def significant_count(a: Tensor, tol: Any = None, name: str | None = None) -> Tensor:
+    """How many singular values are above `tol`, or by default above rounding error."""
     s = svd(a, compute_uv=False)
     if tol is None:
         tol = _resolution(a) * reduce_max(s, -1, keepdims=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
+from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert, convert_together
 from headrace.core.dtypes import as_dtype
 from headrace.core.shapes import TensorShape
@@ -45,6 +46,10 @@ def matmul(
     """
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("matmul takes the transpose or the adjoint of an operand, but not both.")
+    if not isinstance(a, Tensor) and is_operator(a):
+        if transpose_a or transpose_b or output_type is not None:
+            raise ValueError("The product of an operator takes adjoint_a and adjoint_b alone.")
+        return a.matmul(b, adjoint_a, adjoint_b)
     a, b = operators.operands(a, b)
     if output_type is not None:
         a, b = (elementwise.cast_to(x, as_dtype(output_type)) for x in (a, b))

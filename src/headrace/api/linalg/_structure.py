@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, diagonals, matrices
@@ -37,6 +38,8 @@ def diag_part(
     align: str = "RIGHT_LEFT",
 ) -> Tensor:
     """Diagonal k of each matrix, or for k = (low, high) those diagonals, the highest first."""
+    if is_operator(input):
+        return input.diag_part() if k == 0 else diag_part(input.to_dense(), name, k, padding_value, align)
     x = convert(input)
     return diagonals.matrix_diag_part(x, k, _padding(padding_value, x), align=align, name=name)
 
@@ -79,4 +82,6 @@ def matrix_transpose(
 
 def adjoint(matrix: Any, name: str | None = None) -> Tensor:
     """The conjugate transpose of each matrix."""
+    if is_operator(matrix):
+        return matrix.adjoint()
     return matrix_transpose(matrix, name, conjugate=True)

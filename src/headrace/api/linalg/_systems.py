@@ -8,6 +8,7 @@ from typing import Any
 from headrace.api.linalg._structure import band_part, diag, diag_part, set_diag
 from headrace.api.top.control_flow import while_loop
 from headrace.core import dtypes
+from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert, convert_together
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, matmul, matrices, movement, sizes, slicing, solvers
@@ -22,11 +23,15 @@ _PADE = [math.comb(13, power) / math.perm(26, power) for power in range(14)]
 
 def inv(input: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
     """The inverse of each matrix, or of its adjoint."""
+    if is_operator(input):
+        return (input.H if adjoint else input).inverse()
     return solvers.matrix_inverse(input, adjoint=bool(adjoint), name=name)
 
 
 def solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
     """The x with matrix @ x = rhs, or the same for the matrix's adjoint."""
+    if is_operator(matrix):
+        return matrix.solve(rhs, adjoint)
     return solvers.matrix_solve(matrix, rhs, adjoint=bool(adjoint), name=name)
 
 
@@ -103,7 +108,7 @@ def lu_reconstruct(
     return matmul.matmul(permutation, product, transpose_a=True, name=name)
 
 
-def _compact(diagonals: Any, layout: str) -> Tensor:
+def compact_diagonals(diagonals: Any, layout: str) -> Tensor:
     """Tridiagonal matrices as rows of their upper, main and lower diagonals."""
     if layout == "compact":
         compact = convert(diagonals)
@@ -132,7 +137,7 @@ def tridiagonal_matmul(
     diagonals: Any, rhs: Any, diagonals_format: str = "compact", name: str | None = None
 ) -> Tensor:
     """The product of tridiagonal matrices and rhs."""
-    bands = slicing.split(-2, _compact(diagonals, diagonals_format), num_split=3)
+    bands = slicing.split(-2, compact_diagonals(diagonals, diagonals_format), num_split=3)
     return solvers.tridiagonal_mat_mul(*bands, rhs, name=name)
 
 
@@ -149,7 +154,7 @@ def tridiagonal_solve(
     """`solve` for tridiagonal matrices, in linear time. rhs may be a batch of vectors."""
     if perturb_singular and not partial_pivoting:
         raise ValueError("perturb_singular needs partial_pivoting.")
-    bands = _compact(diagonals, diagonals_format)
+    bands = compact_diagonals(diagonals, diagonals_format)
     rhs = convert(rhs, hint=bands.dtype)
     rhs = conjugate(rhs) if conjugate_rhs else rhs
     is_vector = bands.ndim is not None and rhs.ndim == bands.ndim - 1

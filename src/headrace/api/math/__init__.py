@@ -1,6 +1,8 @@
 """tf.math: elementwise functions, reductions, segments and special functions."""
 
 from headrace.api.math._grouping import (
+    approx_max_k,
+    approx_min_k,
     bincount,
     confusion_matrix,
     invert_permutation,
@@ -122,6 +124,7 @@ from headrace.api.math._statistical import (
     ndtri,
     nextafter,
     polygamma,
+    sobol_sample,
     xdivy,
     xlog1py,
     xlogy,
@@ -138,6 +141,8 @@ __all__ = [
     "add",
     "add_n",
     "angle",
+    "approx_max_k",
+    "approx_min_k",
     "argmax",
     "argmin",
     "asin",
@@ -237,6 +242,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "sobol_sample",
     "softmax",
     "softplus",
     "softsign",

@@ -10,9 +10,19 @@ from headrace.api.math._wrapping import described, unary
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
+from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Op
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, elementwise, movement, operators, scatter, segments, sizes
+from headrace.ops import (
+    creation,
+    elementwise,
+    movement,
+    operators,
+    scatter,
+    segments,
+    sizes,
+    sorting,
+)
 from headrace.ops.reductions import reduce_all, reduce_max
 
 
@@ -125,6 +135,44 @@ def confusion_matrix(
         weights = creation.ones_like(labels)
     labels.shape.assert_is_compatible_with(convert(weights).shape)
     return scatter.scatter_nd(pairs, cast(weights, dtype), [count, count], name=name)
+
+
+def _extremes(
+    x: Any, k: int, axis: int, recall_target: float, sign: int, name: str | None
+) -> tuple[Tensor, Tensor]:
+    if not 0 < recall_target <= 1:
+        raise InvalidArgumentError(f"A recall_target is in (0, 1], unlike {recall_target}.")
+    x = convert(x)
+    order = list(range(sizes.static_rank(x)))
+    order[axis], order[-1] = order[-1], order[axis]
+    values, indices = sorting.top_k(movement.transpose(x * sign, order), k, name=name)
+    return movement.transpose(values * sign, order), movement.transpose(indices, order)
+
+
+def approx_max_k(
+    operand: Any,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The k largest values along an axis and their indices. They are exact, so meet any target."""
+    return _extremes(operand, k, reduction_dimension, recall_target, 1, name)
+
+
+def approx_min_k(
+    operand: Any,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The k smallest values along an axis and their indices. They are exact, so meet any target."""
+    return _extremes(operand, k, reduction_dimension, recall_target, -1, name)
 
 
 def _in_order(x: Any, compare: Op, name: str | None) -> Tensor:

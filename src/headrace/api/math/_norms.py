@@ -26,7 +26,8 @@ def norm(
     """
     x = convert(tensor)
     wide = elementwise.widened(x)
-    if isinstance(axis, tuple | list) and len(axis) == 2:
+    is_matrix = isinstance(axis, tuple | list) and len(axis) == 2
+    if is_matrix:
         result = _matrix_norm(wide, ord, *axis)
     elif axis is None or isinstance(axis, int):
         result = _vector_norm(wide, ord, axis)
@@ -35,7 +36,9 @@ def norm(
     if not keepdims:
         axes = () if axis is None else (axis,) if isinstance(axis, int) else tuple(axis)
         result = movement.squeeze(result, squeeze_dims=axes)
-    result = elementwise.cast_to(result, x.dtype)
+    # Of the norms of complex numbers, TensorFlow gives only the Euclidean one a complex dtype.
+    is_euclidean = ord in ("euclidean", "fro") or (ord == 2 and not is_matrix)
+    result = elementwise.cast_to(result, x.dtype if is_euclidean else x.dtype.real_dtype)
     return result if name is None else movement.identity(result, name=name)
 
 

@@ -6,7 +6,9 @@ import math
 from typing import Any
 
 from headrace.api.math._wrapping import binary, unary
+from headrace.core import dtypes
 from headrace.core.conversion import convert
+from headrace.core.dtypes import as_dtype
 from headrace.core.tensor import Tensor
 from headrace.ops import activations, elementwise, reductions, special
 
@@ -57,6 +59,13 @@ def igammac(a: Any, x: Any, name: str | None = None) -> Tensor:
 def betainc(a: Any, b: Any, x: Any, name: str | None = None) -> Tensor:
     """The regularised incomplete beta function."""
     return special.betainc(a, b, x, name=name)
+
+
+def sobol_sample(
+    dim: Any, num_results: Any, skip: Any = 0, dtype: Any = dtypes.float32, name: str | None = None
+) -> Tensor:
+    """Points of the Sobol sequence, which fills the unit cube more evenly than random ones."""
+    return special.sobol_sample(dim, num_results, skip, dtype=as_dtype(dtype), name=name)
 
 
 def nextafter(x1: Any, x2: Any, name: str | None = None) -> Tensor:

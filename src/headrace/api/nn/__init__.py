@@ -11,6 +11,7 @@ from headrace.api.math import (
     tanh,
     zero_fraction,
 )
+from headrace.api.math._grouping import approx_max_k, approx_min_k
 from headrace.api.nn import experimental
 from headrace.api.nn._activations import crelu, elu, gelu, leaky_relu, relu, relu6, selu, silu
 from headrace.api.nn._convolution import (
@@ -74,6 +75,8 @@ from headrace.api.top.rearranging import depth_to_space, space_to_batch, space_t
 from headrace.api.top.sorting import top_k
 
 __all__ = [
+    "approx_max_k",
+    "approx_min_k",
     "atrous_conv2d",
     "atrous_conv2d_transpose",
     "avg_pool",

@@ -94,10 +94,14 @@ class Module(AutoTrackable):
         attributes = vars(self)
         for name in sorted(attributes.keys() - self._TF_MODULE_IGNORED_PROPERTIES, key=order):
             try:
-                leaves = nest.flatten_with_paths(attributes[name], expand_composites)
+                leaves = nest.flatten_with_paths(attributes[name])
             except TypeError as error:
                 raise ValueError(f"The attribute {name!r} cannot be searched: {error}") from None
-            yield from (((name, *path), leaf) for path, leaf in leaves)
+            for path, leaf in leaves:
+                # A module that is also a composite tensor has more than its components.
+                expand = expand_composites and not isinstance(leaf, Module)
+                for rest, part in nest.flatten_with_paths(leaf, expand):
+                    yield (name, *path, *rest), part
 
     @classmethod
     def with_name_scope(cls, method: Callable[..., Any]) -> Callable[..., Any]:
