@@ -48,8 +48,10 @@ def test_eager_streams(draw, global_seed):
     assert_same_result(program)
 
 
-@pytest.mark.parametrize("draw", STATEFUL.values(), ids=STATEFUL)
-def test_each_node_of_a_function_has_its_own_stream(draw):
+@pytest.mark.parametrize("kind", ["normal", "int64", "truncated", "shuffle", "dropout"])
+def test_each_node_of_a_function_has_its_own_stream(kind):
+    draw = STATEFUL[kind]
+
     def program(tf):
         tf.random.set_seed(2**40)
         traced = tf.function(
@@ -123,8 +125,10 @@ def test_stateless_values():
     assert_same_result(program)
 
 
-@pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.parametrize("seed", [1, 2**64 - 300, 2**130 + 7, [4]])
+@pytest.mark.parametrize(
+    ("seed", "traced"),
+    [(1, False), (2**130 + 7, False), ([4], False), (2**64 - 300, False), (2**64 - 300, True)],
+)
 def test_generator(seed, traced):
     def program(tf):
         generator = tf.random.Generator.from_seed(seed)

@@ -44,9 +44,8 @@ def create_rng_state(seed: Any, alg: Any) -> Tensor:
     """A generator's state, from one integer of any size or a list of 64-bit ones."""
     size = 2 if algorithm_number(alg) == ops.THREEFRY else _STATE_SIZE
     if is_tensor_like(seed):
-        words = convert(seed, dtypes.int64)
-        words = words[:size] if words.ndim else words[None]
-        return movement.concat([creation.zeros([size - len(words)], dtypes.int64), words], 0)
+        given = movement.reshape(convert(seed, dtypes.int64), [-1])[:size]
+        return movement.concat([creation.zeros([size - len(given)], dtypes.int64), given], 0)
     if isinstance(seed, int | np.integer):
         seed = [int(seed) >> 64 * place for place in range(size)]
     if np.ndim(seed) != 1:
