@@ -2,7 +2,8 @@
 
 A table maps each such name to the path of the TensorFlow 2 function, followed by the old
 parameters if they differ. Among those, `old>new` is another name for a parameter, `~name` is a hint
-about performance or placement, and `!name` is not implemented.
+about performance or placement, and `!name` is not implemented. An empty entry hides a
+function of TensorFlow 2 that has the old name but another meaning.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def inherit(module: str, table: Mapping[str, str]) -> Callable[[str], Any]:
             raise AttributeError(name)
         if "__path__" in namespace and find_spec(f"{module}.{name}"):
             return import_module(f"{module}.{name}")
-        path, *parameters = table.get(name, f"{prefix}.{name}".lstrip(".")).split()
+        path, *parameters = table.get(name, f"{prefix}.{name}".lstrip(".")).split() or [""]
         try:
             value: Any = reduce(getattr, path.split("."), headrace)
         except AttributeError:

@@ -18,6 +18,8 @@ __all__ = ["dropout", "relu_layer", "softmax_cross_entropy_with_logits", "xw_plu
 _POOLING = "value>input ksize strides padding data_format name input"
 _TRANSPOSED = """value>input filter>filters output_shape strides padding data_format name input
     filters dilations"""
+_SAMPLED = """weights biases labels inputs num_sampled num_classes num_true sampled_values
+    remove_accidental_hits !partition_strategy name"""
 _RATE = "strides padding rate>dilations name data_format dilations"
 _INHERITED = {
     **_tables.NN,
@@ -39,6 +41,10 @@ _INHERITED = {
     "convolution": """nn.convolution input filter>filters padding strides dilation_rate>dilations
         name data_format filters dilations""",
     "crelu": "nn.crelu features name axis",
+    "ctc_beam_search_decoder": "",
+    "ctc_beam_search_decoder_v2": "nn.ctc_beam_search_decoder",
+    "ctc_loss": "",
+    "ctc_loss_v2": "nn.ctc_loss",
     "depthwise_conv2d": f"nn.depthwise_conv2d input filter {_RATE}",
     "embedding_lookup": """nn.embedding_lookup params ids !partition_strategy name
         ~validate_indices max_norm""",
@@ -47,6 +53,8 @@ _INHERITED = {
     "max_pool_with_argmax": """nn.max_pool_with_argmax input ksize strides padding data_format
         Targmax>output_dtype name output_dtype include_batch_in_index""",
     "moments": "nn.moments x axes shift name keep_dims>keepdims keepdims",
+    "nce_loss": f"nn.nce_loss {_SAMPLED}",
+    "sampled_softmax_loss": f"nn.sampled_softmax_loss {_SAMPLED} seed",
     "pool": """nn.pool input window_shape pooling_type padding dilation_rate>dilations strides name
         data_format dilations""",
     "separable_conv2d": f"nn.separable_conv2d input depthwise_filter pointwise_filter {_RATE}",
