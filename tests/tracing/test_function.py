@@ -413,3 +413,26 @@ def test_occasional_retracing_is_not_reported(caplog):
         for _ in range(5):
             function(n)
     assert not caplog.messages
+
+
+def test_a_variable_argument_may_be_one_that_the_function_also_captures():
+    def program(tf):
+        captured, other = tf.Variable([1.0, 2.0]), tf.Variable([10.0, 20.0])
+
+        @functools.partial(tf.function, autograph=False)
+        def step(given):
+            given.assign_add([1.0, 1.0])
+            return captured.assign(captured * 2) + given
+
+        return [step(variable) for variable in (other, captured, other)], captured, other
+
+    assert_same(program)
+
+
+def test_a_variable_of_open_shape_can_grow_between_calls():
+    def program(tf):
+        log = tf.Variable(tf.zeros([0]), shape=[None])
+        append = tf.function(lambda x: log.assign(tf.concat([log, x], 0)) * 2, autograph=False)
+        return [append(tf.constant([value])) for value in (1.0, 2.0, 3.0, 4.0)], log
+
+    assert_same(program)

@@ -20,7 +20,7 @@ from headrace.core.spec import UNKNOWN, Array, Spec
 from headrace.core.state import state, using_stack
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.type_spec import CompositeTensor
-from headrace.graph.graph import SymbolicTensor, newest_operation
+from headrace.graph.graph import SymbolicTensor
 from headrace.ops import movement
 
 __all__ = [
@@ -32,7 +32,6 @@ __all__ = [
     "identity_n",
     "is_symbolic_tensor",
     "is_tensor",
-    "no_op",
     "rank",
     "register_tensor_conversion_function",
     "shape",
@@ -214,9 +213,3 @@ def _on_components(op: Op, value: Any, name: str | None) -> Any:
     if isinstance(value, CompositeTensor):
         return nest.map_structure(lambda part: op(part, name=name), value, expand_composites=True)
     return op(value, name=name)
-
-
-def no_op(name: str | None = None) -> Any:
-    """An operation that does nothing. It is None outside a graph."""
-    movement.no_op(name=name)
-    return newest_operation()
