@@ -75,22 +75,15 @@ _RESULT = "The result"
 
 
 def _trace_all(scope: str, roles: dict[str, Callable[[], Any]], selector: Tensor) -> list[Branch]:
-    def results(function: Callable[[], Any]) -> dict[str, Any]:
-        # An Operation has no value, so the selector stands for its completion.
-        tensors = nest.map_structure(
-            lambda x: selector if isinstance(x, Operation) else x, function()
-        )
-        return {_RESULT: tensors}
+    def valued(leaf: Any) -> Any:
+        """An Operation has no value, so the selector stands for its completion."""
+        return selector if isinstance(leaf, Operation) else leaf
 
-    return [trace_branch(scope, role, results, function) for role, function in roles.items()]
-
-
-def trace_branch(
-    scope: str, role: str, function: Callable[..., dict[str, Any]], *args: Any
-) -> Branch:
-    graph = open_graph(scope, role)
-    with graph.as_default():
-        return Branch(role, graph, function(*args))
+    branches = [Branch(role, open_graph(scope, role), {}) for role in roles]
+    for branch in branches:
+        with branch.graph.as_default():
+            branch.results[_RESULT] = nest.map_structure(valued, roles[branch.role]())
+    return branches
 
 
 def build_if(pred: Tensor, branches: Sequence[Branch], name: str) -> dict[str, Any]:
@@ -165,7 +158,7 @@ def _covering(a: Any, b: Any, what: str, role_a: str, role_b: str) -> Any:
     if a is None and b is None:
         return None
     if a is None or b is None or (common := a.most_specific_common_supertype([b])) is None:
-        raise TypeError(
+        raise (ValueError if a is None or b is None else TypeError)(
             f"{what} must have the same type in every branch, but is {a} in the {role_a} branch "
             f"and {b} in the {role_b} branch.{here()}"
         )

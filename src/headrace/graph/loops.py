@@ -144,45 +144,54 @@ def _kept_spec(spec: Any, leaf: Any, what: str) -> Any:
     return spec
 
 
-def build_while(
-    test: Callable[..., Any],
-    step: Callable[..., Sequence[Any]],
-    variables: Sequence[LoopVariable],
-    scope: str,
-    maximum_iterations: Any = None,
-    parallel_iterations: int = 10,
-) -> list[Any]:
-    """Adds a While op. The functions take each variable's value, and `step` returns the next."""
-    if maximum_iterations is not None:
-        limit = _limit(maximum_iterations)
-        return build_while(
-            lambda count, *values: (count < limit) & _condition(test(*values)),
-            lambda count, *values: [count + 1, *step(*values)],
-            [LoopVariable("The count of passes", convert(0, limit.dtype)), *variables],
-            scope,
-            parallel_iterations=parallel_iterations,
-        )[1:]
-    cond, body = open_graph(scope, "cond"), open_graph(scope, "body")
-    with cond.as_default():
-        cond.outputs = [cond.capture(_condition(test(*[v.enter(cond) for v in variables])))]
-    with body.as_default():
-        results = step(*[variable.enter(body) for variable in variables])
-    pairs = list(zip(variables, results, strict=True))
-    carried = [pair for pair in pairs if not isinstance(pair[0].initial, Unneeded)]
-    for variable, result in pairs:
-        if isinstance(variable.initial, Unneeded) and not isinstance(result, Unneeded):
-            variable.start_from_filler(result, body)
-            carried.append((variable, variable.initial))
-            variable.enter(cond)
-            variable.enter(body)
-    with body.as_default():
-        body.outputs = [body.capture(t) for v, result in carried for t in v.leave(result)]
-    captures = share_captures([body, cond])
-    body.outputs += body.internal_captures
-    inputs = [tensor for variable, _ in carried for tensor in variable.tensors]
-    outputs = iter(call_while(cond, body, inputs + captures, scope, parallel_iterations))
-    final = {variable: [next(outputs) for _ in variable.tensors] for variable, _ in carried}
-    return [variable.packed(final.get(variable, ())) for variable in variables]
+class WhileBuilder:
+    """Traces `test(*values)` at once. The caller traces a pass into `body`, then calls `finish`."""
+
+    def __init__(
+        self,
+        test: Callable[..., Any],
+        variables: Sequence[LoopVariable],
+        name: str | None = None,
+        maximum_iterations: Any = None,
+        parallel_iterations: int = 10,
+    ) -> None:
+        self.variables, self.parallel_iterations = list(variables), parallel_iterations
+        with name_scope(name or "while") as self.scope:
+            limit = None if maximum_iterations is None else _limit(maximum_iterations)
+            if limit is not None:
+                self.variables.append(LoopVariable("The count", convert(0, limit.dtype)))
+        self.cond, self.body = open_graph(self.scope, "cond"), open_graph(self.scope, "body")
+        with self.cond.as_default():
+            values = [variable.enter(self.cond) for variable in self.variables]
+            holds = _condition(test(*values[: len(variables)]))
+            holds = holds if limit is None else (values[-1] < limit) & holds
+            self.cond.outputs = [self.cond.capture(holds)]
+        with self.body.as_default():
+            values = [variable.enter(self.body) for variable in self.variables]
+        # What the variables are at the start of a pass.
+        self.values, self._counts = values[: len(variables)], values[len(variables) :]
+
+    def finish(self, results: Sequence[Any]) -> list[Any]:
+        """Adds the op, given the variables' values after a pass. Returns those after the loop."""
+        cond, body = self.cond, self.body
+        with body.as_default():
+            results = [*results, *(count + 1 for count in self._counts)]
+        pairs = list(zip(self.variables, results, strict=True))
+        carried = [pair for pair in pairs if not isinstance(pair[0].initial, Unneeded)]
+        for variable, result in pairs:
+            if isinstance(variable.initial, Unneeded) and not isinstance(result, Unneeded):
+                variable.start_from_filler(result, body)
+                carried.append((variable, variable.initial))
+                variable.enter(cond)
+                variable.enter(body)
+        with body.as_default():
+            body.outputs = [body.capture(t) for v, result in carried for t in v.leave(result)]
+        captures = share_captures([body, cond])
+        body.outputs += body.internal_captures
+        inputs = [tensor for variable, _ in carried for tensor in variable.tensors] + captures
+        outputs = iter(call_while(cond, body, inputs, self.scope, self.parallel_iterations))
+        final = {variable: [next(outputs) for _ in variable.tensors] for variable, _ in carried}
+        return [v.packed(final.get(v, ())) for v in self.variables[: len(self.values)]]
 
 
 def call_while(
@@ -224,19 +233,20 @@ def while_loop(
 ) -> Any:
     """Replaces `loop_vars` by `body(*loop_vars)` for as long as `cond(*loop_vars)` holds."""
 
-    def step(values: Any) -> list[Any]:
+    def step(values: Any) -> Any:
         result = body(*values)
-        alone = not isinstance(result, list | tuple)
-        return [[result] if alone else result]
+        return result if isinstance(result, list | tuple) else [result]
 
     if executing_eagerly():
         limit = None if maximum_iterations is None else int(_limit(maximum_iterations))
         values, count = loop_vars, 0
         while (limit is None or count < limit) and cond(*values):
-            (values,), count = step(values), count + 1
+            values, count = step(values), count + 1
             _check_structure("loop_vars", loop_vars, values)
         return nest.map_structure(lambda leaf: as_carried(leaf, "A loop variable"), values)
-    with name_scope(name or "while") as scope:
-        variables = [LoopVariable("loop_vars", loop_vars, shape_invariants)]
-        options = maximum_iterations, parallel_iterations
-        return build_while(lambda values: cond(*values), step, variables, scope, *options)[0]
+    variables = [LoopVariable("loop_vars", loop_vars, shape_invariants)]
+    options = name, maximum_iterations, parallel_iterations
+    builder = WhileBuilder(lambda values: cond(*values), variables, *options)
+    with builder.body.as_default():
+        results = step(*builder.values)
+    return builder.finish([results])[0]

@@ -1,0 +1,113 @@
+"""Arranges statements so that whatever a break, continue or return would skip is in a branch.
+
+A jump under a tensor's control cannot be taken while tracing. It is only recorded, and the
+statements after it must then run on the condition that it did not happen.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+
+# The values of a frame's record of the jump that is under way.
+RUNNING, CONTINUE, BREAK, RETURN = range(4)
+KINDS: dict[type[ast.AST], int] = {ast.Continue: CONTINUE, ast.Break: BREAK, ast.Return: RETURN}
+
+Loop = ast.For | ast.While
+Try = ast.Try | ast.TryStar
+
+
+class Guard(ast.If):
+    """Runs its body unless the code before it took one of the jumps in `skipped_by`."""
+
+    skipped_by: frozenset[int]
+
+
+class LoopElse(Guard):
+    """The else clause of a loop that has jumps."""
+
+
+def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
+    """The lists of statements directly within a statement, in the same scope."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return []
+    parts = [statement, *getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    fields = "body", "orelse", "finalbody"
+    return [getattr(part, field) for part in parts for field in fields if hasattr(part, field)]
+
+
+def jumps_from(statements: Iterable[ast.stmt]) -> frozenset[int]:
+    """The kinds of jump that can leave these statements."""
+    found: set[int] = set()
+    for statement in statements:
+        if type(statement) in KINDS:
+            found.add(KINDS[type(statement)])
+        elif isinstance(statement, Loop):
+            found |= (jumps_from(statement.body) & {RETURN}) | jumps_from(statement.orelse)
+        else:
+            found.update(*map(jumps_from, blocks(statement)))
+    return frozenset(found)
+
+
+def always_jumps(statements: Sequence[ast.stmt]) -> bool:
+    """Whether control cannot reach the end, short of an exception that a `with` swallows."""
+    return any(map(_always_jumps, statements))
+
+
+def _always_jumps(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Return() | ast.Break() | ast.Continue() | ast.Raise():
+            return True
+        case LoopElse():
+            return BREAK not in statement.skipped_by and always_jumps(statement.body)
+        case Guard() | ast.With():
+            return always_jumps(statement.body)
+        case ast.If():
+            return always_jumps(statement.body) and always_jumps(statement.orelse)
+        case ast.Try() | ast.TryStar():
+            handled = all(always_jumps(handler.body) for handler in statement.handlers)
+            return handled and always_jumps([*statement.body, *statement.orelse])
+        case ast.While() | ast.For() if BREAK not in jumps_from(statement.body):
+            test = getattr(statement, "test", None)
+            endless = isinstance(test, ast.Constant) and bool(test.value)
+            return endless or always_jumps(statement.orelse)
+        case ast.Match(cases=[*_, ast.match_case(pattern=ast.MatchAs(pattern=None), guard=None)]):
+            return all(always_jumps(case.body) for case in statement.cases)
+    return False
+
+
+def _ends_in_jump(statements: Sequence[ast.stmt]) -> bool:
+    return bool(statements) and type(statements[-1]) in KINDS
+
+
+def structured(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """The same block, in which nothing but a Guard follows a statement that may jump."""
+    for index, statement in enumerate(statements):
+        rest, jumps = list(statements[index + 1 :]), jumps_from([statement])
+        if rest and type(statement) is ast.If:
+            # One If op then does the work of two.
+            if _ends_in_jump(statement.body):
+                statement.orelse, rest = statement.orelse + rest, []
+            elif _ends_in_jump(statement.orelse):
+                statement.body, rest = statement.body + rest, []
+        _structure_within(statement)
+        if jumps or not rest:
+            return [*statements[: index + 1], *_guarded(Guard, structured(rest), jumps)]
+    return []
+
+
+def _structure_within(statement: ast.stmt) -> None:
+    for block in blocks(statement):
+        block[:] = structured(block)
+    if isinstance(statement, Loop) and (jumps := jumps_from(statement.body) - {CONTINUE}):
+        statement.orelse = _guarded(LoopElse, statement.orelse, jumps)
+    elif isinstance(statement, Try) and (jumps := jumps_from(statement.body)):
+        statement.orelse = _guarded(Guard, statement.orelse, jumps)
+
+
+def _guarded(kind: type[Guard], body: list[ast.stmt], jumps: frozenset[int]) -> list[ast.stmt]:
+    if not body:
+        return []
+    guard = ast.copy_location(kind(test=ast.Constant(True), body=body, orelse=[]), body[0])
+    guard.skipped_by = jumps
+    return [guard]
