@@ -14,6 +14,7 @@ OPS.providers += [
     "headrace.graph.calls",
     "headrace.composites.tensor_list",
     "headrace.graph.control_ops",
+    "headrace.tracing.callbacks",
 ]
 HOOKS.providers += [
     "headrace.ops",
@@ -28,9 +29,11 @@ _loading.NamespaceImporter(__name__).install()
 
 if _typing.TYPE_CHECKING:
     from headrace.api import autodiff as autodiff
+    from headrace.api import autograph as autograph
     from headrace.api import bitwise as bitwise
     from headrace.api import compat as compat
     from headrace.api import config as config
+    from headrace.api import debugging as debugging
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
     from headrace.api import graph_util as graph_util
@@ -40,12 +43,15 @@ if _typing.TYPE_CHECKING:
     from headrace.api import nn as nn
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
+    from headrace.api import test as test
     from headrace.api import types as types
     from headrace.api import version as version
     from headrace.api.top.basics import *  # noqa: F403
+    from headrace.api.top.callbacks import *  # noqa: F403
     from headrace.api.top.control_flow import *  # noqa: F403
     from headrace.api.top.creation import *  # noqa: F403
     from headrace.api.top.derivatives import *  # noqa: F403
+    from headrace.api.top.folding import *  # noqa: F403
     from headrace.api.top.function import *  # noqa: F403
     from headrace.api.top.gradient_tape import *  # noqa: F403
     from headrace.api.top.graphs import *  # noqa: F403
@@ -54,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.math import *  # noqa: F403
     from headrace.api.top.module import *  # noqa: F403
     from headrace.api.top.rearranging import *  # noqa: F403
+    from headrace.api.top.reporting import *  # noqa: F403
     from headrace.api.top.shaping import *  # noqa: F403
     from headrace.api.top.sorting import *  # noqa: F403
     from headrace.api.top.tensors import *  # noqa: F403

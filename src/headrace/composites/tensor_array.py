@@ -128,8 +128,9 @@ class TensorArray(CompositeTensor):
         tensor = convert(value, hint=self._dtype)
         if tensor.dtype is self._dtype:
             return tensor
-        error = InvalidArgumentError if executing_eagerly() else ValueError
-        raise error(f"A TensorArray of {self._dtype.name} cannot take {tensor.dtype.name}.")
+        raise InvalidArgumentError(
+            f"A TensorArray of {self._dtype.name} cannot take {tensor.dtype.name}."
+        )
 
     def _read_arguments(self, name: str | None) -> dict[str, Any]:
         return {"element_dtype": self._dtype, "name": name}

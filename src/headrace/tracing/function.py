@@ -19,6 +19,7 @@ from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph, outermost_graph
 from headrace.ops import movement
 from headrace.tracing import placeholders, trace_type
+from headrace.tracing.autograph import converted
 from headrace.tracing.concrete import ConcreteFunction, GraphCallable
 from headrace.tracing.lifting import Lifter
 from headrace.tracing.parameters import Arguments, Parameters
@@ -213,7 +214,9 @@ class Function(GraphCallable):
         return ConcreteFunction(graph, self._parameters, input_type)
 
     def _traceable(self) -> Callable[..., Any]:
-        return self.python_function
+        if not self._options.autograph:
+            return self.python_function
+        return converted(self.python_function, self._options.autograph_options)
 
     def _keep(self, key: tuple[Graph | None, Node], concrete: ConcreteFunction) -> None:
         """Stores a trace until one of the objects that it was made for is gone."""

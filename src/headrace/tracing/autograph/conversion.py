@@ -7,6 +7,7 @@ import enum
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -69,6 +70,16 @@ class Options(NamedTuple):
         return Options(recursive, bool(chosen & {Feature.ALL, Feature.BUILTIN_FUNCTIONS}))
 
 
+class Verbosity:
+    level = 0
+    to_stdout = False
+
+    @classmethod
+    def report(cls, level: int, text: Callable[[], str]) -> None:
+        if cls.level >= level:
+            print(f"AutoGraph: {text()}", file=sys.stdout if cls.to_stdout else sys.stderr)
+
+
 class Runtime:
     """What converted code refers to."""
 
@@ -108,7 +119,11 @@ def convert(callee: Any, options: Options) -> Any:
     if type(callee) is functools.partial:
         return functools.partial(convert(callee.func, options), *callee.args, **callee.keywords)
     if not isinstance(callee, type):
-        call = inspect.getattr_static(type(callee), "__call__", None) if _is_users(type(callee)) else None
+        call = (
+            inspect.getattr_static(type(callee), "__call__", None)
+            if _is_users(type(callee))
+            else None
+        )
         if isinstance(call, FunctionType):
             return MethodType(_convert_function(call, options), callee)
     return callee
@@ -154,14 +169,20 @@ def _is_convertible(code: CodeType) -> bool:
 
 
 def _compile(function: FunctionType) -> Conversion | None:
+    name = function.__qualname__
     try:
         if (definition := find_definition(function)) is None:
+            Verbosity.report(1, lambda: f"{name} is not converted: its source cannot be found.")
             return None
         plans = rewrite(definition)
-        return compile_like(definition, function.__code__, RUNTIME), plans
+        code = compile_like(definition, function.__code__, RUNTIME)
     except (RecursionError, SyntaxError):
         # Python limits how deeply blocks nest, and conversion adds some.
+        Verbosity.report(1, lambda: f"{name} is not converted: it is nested too deeply.")
         return None
+    Verbosity.report(1, lambda: f"{name} is converted.")
+    Verbosity.report(2, lambda: ast.unparse(definition.node))
+    return code, plans
 
 
 def converted_source(function: Callable[..., Any]) -> str | None:

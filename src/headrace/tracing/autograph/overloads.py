@@ -20,6 +20,7 @@ from headrace.ops.sizes import in_dtype, size_along
 from headrace.tracing.autograph.iteration import Counter, Zipped, source_of
 from headrace.tracing.autograph.rewrite import FRAME, RUNTIME
 from headrace.tracing.autograph.staging import as_condition, is_staged
+from headrace.tracing.callbacks import call_numpy
 
 Thunk = Callable[[], Any]
 
@@ -146,7 +147,9 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
     if not _needs_graph_loop(iterable):
         return enumerate(iterable, start)
     first = convert(start)
-    return _zip(Counter(first, convert(first.dtype.max, first.dtype), convert(1, first.dtype)), iterable)
+    return _zip(
+        Counter(first, convert(first.dtype.max, first.dtype), convert(1, first.dtype)), iterable
+    )
 
 
 def _zip(*iterables: Any, strict: bool = False) -> Any:
@@ -167,7 +170,6 @@ def print_(*objects: Any, **options: Any) -> None:
     places = [place for place, item in enumerate(objects) if is_staged(item)]
     if not places:
         return builtins.print(*objects, **options)
-    from headrace.tracing.callbacks import call_numpy
 
     def show(*arrays: Any) -> None:
         values = (a.decode() if isinstance(a, bytes) else a for a in arrays)
@@ -194,7 +196,7 @@ def set_loop_options(
 def _misplaced_loop_options(*args: Any, **kwargs: Any) -> None:
     if not executing_eagerly():
         raise ValueError(
-            f"set_loop_options must be called by that name as the first statement of a loop.{here()}"
+            f"set_loop_options must be the first statement of a loop, under that name.{here()}"
         )
 
 

@@ -83,7 +83,7 @@ def make_plans(function: ast.FunctionDef, class_name: str | None) -> dict[ast.st
 
 
 class _Liveness:
-    """Walks backwards: each method takes the variables live after some code, and gives those before."""
+    """Walks backwards, from the variables that are live after some code to those live before."""
 
     def __init__(self, closures: list[tuple[str, Usage]], class_name: str | None) -> None:
         self.closures, self.class_name = closures, class_name
@@ -147,7 +147,9 @@ class _Liveness:
             head = self.through(carried, header) if isinstance(node, ast.While) else carried
             inner = replace(exits, jumps=exits.jumps | {CONTINUE: head, BREAK: after})
             start = self.block(node.body, head, inner)
-            carried = finished | (self.through(start, header) if isinstance(node, ast.For) else start)
+            carried = finished | (
+                self.through(start, header) if isinstance(node, ast.For) else start
+            )
         needs = carried | inner.of(jumps_from(node.body) - {CONTINUE}), finished
         self.plan(node, node.body, needs, inner, header)
         return self.through(carried, node.iter if isinstance(node, ast.For) else header)
@@ -162,7 +164,9 @@ class _Liveness:
             for handler in node.handlers
         )
         covered = replace(exits, raised=exits.raised.union(*handlers))
-        return self.block(node.body, self.block(node.orelse, after, exits), covered) | covered.raised
+        return (
+            self.block(node.body, self.block(node.orelse, after, exits), covered) | covered.raised
+        )
 
     def plan(
         self,

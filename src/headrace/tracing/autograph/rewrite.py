@@ -1,15 +1,15 @@
 """Rewrites a function's tree so that it consults a Frame. Every node keeps its place in the file.
 
-    if test:                    if frame__.if_(0, test):
-        a                           a
-    else:                       if frame__.else_(0):
-        b                           b
-                                frame__.end_if(0)
+if test:                    if frame__.if_(0, test):
+    a                           a
+else:                       if frame__.else_(0):
+    b                           b
+                            frame__.end_if(0)
 
-    while test:                 frame__.start_loop(1)
-        break                   while frame__.while_(1, frame__.may_test(1) and test):
-                                    if frame__.break_(1):
-                                        break
+while test:                 frame__.start_loop(1)
+    break                   while frame__.while_(1, frame__.may_test(1) and test):
+                                if frame__.break_(1):
+                                    break
 """
 
 from __future__ import annotations
@@ -59,7 +59,9 @@ def _call(owner: str, method: str, *args: ast.expr | int) -> ast.Call:
 
 
 def _lambda(body: ast.expr, *names: str) -> ast.Lambda:
-    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, []), body)
+    return ast.Lambda(
+        ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, []), body
+    )
 
 
 def _last_name(node: ast.expr) -> str | None:
@@ -71,7 +73,11 @@ def _last_name(node: ast.expr) -> str | None:
 def _may_defer(nodes: Sequence[ast.expr]) -> bool:
     """Whether these expressions would mean the same inside a lambda."""
     inner = [node for outer in nodes for node in ast.walk(outer)]
-    calls = {node.func.id for node in inner if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)}
+    calls = {
+        node.func.id
+        for node in inner
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    }
     return not contains(nodes, ast.NamedExpr) and calls.isdisjoint({"locals", "eval", "exec"})
 
 
@@ -135,7 +141,9 @@ class _Rewriter(ast.NodeTransformer):
         else:
             test = _call(FRAME, "running") if isinstance(node, Guard) else self.visit(node.test)
         number = self.number(node)
-        result: list[ast.stmt] = [ast.If(_call(FRAME, "if_", number, test), self.block(node.body), [])]
+        result: list[ast.stmt] = [
+            ast.If(_call(FRAME, "if_", number, test), self.block(node.body), [])
+        ]
         if node.orelse:
             result.append(ast.If(_call(FRAME, "else_", number), self.block(node.orelse), []))
         result.append(ast.Expr(_call(FRAME, "end_if", number)))
@@ -237,5 +245,8 @@ class _Rewriter(ast.NodeTransformer):
             return node
         links: list[ast.expr] = []
         for op, operand in zip(node.ops, node.comparators, strict=True):
-            links += _lambda(ast.Compare(_name("a"), [op], [_name("b")]), "a", "b"), _lambda(operand)
+            links += (
+                _lambda(ast.Compare(_name("a"), [op], [_name("b")]), "a", "b"),
+                _lambda(operand),
+            )
         return _at(node, _call(RUNTIME, "chain", node.left, *links))
