@@ -416,17 +416,20 @@ def test_occasional_retracing_is_not_reported(caplog):
 
 
 def test_a_variable_argument_may_be_one_that_the_function_also_captures():
-    def program(tf):
+    """TensorFlow does not order the two uses, so eager execution is the oracle."""
+
+    def results(decorator):
         captured, other = tf.Variable([1.0, 2.0]), tf.Variable([10.0, 20.0])
 
-        @functools.partial(tf.function, autograph=False)
+        @decorator
         def step(given):
             given.assign_add([1.0, 1.0])
             return captured.assign(captured * 2) + given
 
-        return [step(variable) for variable in (other, captured, other)], captured, other
+        steps = [step(variable) for variable in (other, captured, other)]
+        return [value.numpy().tolist() for value in (*steps, captured, other)]
 
-    assert_same(program)
+    assert results(tf.function) == results(lambda step: step)
 
 
 def test_a_variable_of_open_shape_can_grow_between_calls():
