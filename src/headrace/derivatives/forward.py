@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, TypeAlias
 from weakref import ref
 
-from headrace.core import dtypes
 from headrace.core.op import Call, dispatch
 from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor, executing_eagerly
@@ -108,13 +107,8 @@ def defined(tangent: Tangent) -> Tensor | None:
     return tangent
 
 
-def _zeros(tensor: Tensor) -> Tensor:
-    # A list's tangent is read as the list is, so each of its elements has to keep its shape.
-    return OPS["ZerosLike"](tensor) if tensor.dtype is dtypes.variant else sums.zeros(tensor)
-
-
 def _or_zeros(tangent: Tangent, tensor: Tensor) -> Tensor:
-    return _zeros(tensor) if (known := defined(tangent)) is None else known
+    return sums.or_zeros(defined(tangent), tensor)
 
 
 def _tangents_of(

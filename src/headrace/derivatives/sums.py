@@ -40,7 +40,7 @@ def filled(tensor: Tensor, value: int) -> Tensor:
     """A gradient for the tensor that is 0 or 1 everywhere."""
     spec = gradient_spec(tensor)
     if spec.dtype is dtypes.variant:
-        return _unset_list(tensor)
+        return _zero_list(tensor)
     element = convert(value, spec.dtype)
     if spec.dims == ():
         return element
@@ -50,10 +50,10 @@ def filled(tensor: Tensor, value: int) -> Tensor:
     return OPS["Fill"](measure(tensor), element)
 
 
-def _unset_list(like: Tensor) -> Tensor:
-    """Unset elements read as zeros, in the shape that the gradient which reads them asks for."""
+def _zero_list(like: Tensor) -> Tensor:
+    """Where the elements all have one known shape, this needs only the length of the list."""
     held = like.spec.contents
-    if held is None or held.dtype is dtypes.variant:
+    if held is None or held.dtype is dtypes.variant or not held.shape.is_fully_defined():
         return OPS["ZerosLike"](like)
     shape, length = shape_argument(held.shape), OPS["TensorListLength"](like)
     return OPS["TensorListReserve"](shape, length, element_dtype=held.dtype)
