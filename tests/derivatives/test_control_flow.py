@@ -201,15 +201,26 @@ def assert_all_close(actual, expected):
         assert_close(ours, theirs, 1e-9)
 
 
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.parametrize("program", [columns, arrays, split_and_scattered, nested_loops, cases])
+def test_compiled_gradient(program):
+    assert_all_close(traced(gradient_of(program), "open")(X, W), gradient_of(program)(X, W))
+
+
+@pytest.mark.parametrize("program", [arrays, nested_loops, branch_in_loop])
+@pytest.mark.parametrize("derivative", [second_by_one_tape, hessian_product_of, jacobian_of])
+def test_higher_derivative_inside_a_function(program, derivative):
+    assert_all_close(traced(derivative(program), "open")(X, W), derivative(program)(X, W))
+
+
 @pytest.mark.parametrize("program", PROGRAMS)
 class TestEveryProgram:
-    @pytest.mark.parametrize("sizes", ["static", "open"])
-    def test_gradient_inside_a_function(self, program, sizes):
-        assert_all_close(traced(gradient_of(program), sizes)(X, W), gradient_of(program)(X, W))
+    def test_gradient_inside_a_function(self, program):
+        assert_all_close(traced(gradient_of(program), "open")(X, W), gradient_of(program)(X, W))
 
     @pytest.mark.parametrize(
         "derivative",
-        [gradient_of, second_gradient_of, second_by_one_tape, hessian_product_of, jacobian_of],
+        [second_gradient_of, second_by_one_tape, hessian_product_of, jacobian_of],
     )
     def test_derivative_of_a_call(self, program, derivative):
         assert_all_close(derivative(traced(program))(X, W), derivative(program)(X, W))

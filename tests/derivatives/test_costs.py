@@ -187,6 +187,18 @@ def test_a_loop_saves_little_and_scatters_the_gradients_of_its_pieces():
     assert whole == ["TensorScatterAdd", "TensorScatterAdd"]
 
 
+def test_a_backward_loop_reads_a_list_before_it_overwrites_it():
+    @tf.function(autograph=False)
+    def gradient(x):
+        start = 0, tf.TensorArray(tf.float32, 3)
+        _, out = tf.while_loop(lambda i, _: i < 3, lambda i, out: (i + 1, out.write(i, x)), start)
+        return tf.gradients(out.stack(), x)
+
+    *_, backward = (op for op in gradient.get_concrete_function(W[0]).graph.operations if op.called)
+    types = [op.type for op in backward.attrs["body"].operations]
+    assert types.index("TensorListGetItem") < types.index("TensorListSetItem")
+
+
 def test_tensorflow_runs_an_exported_loop_gradient(reference):
     def gradient(x):
         def step(i, h, out):

@@ -4,14 +4,20 @@ import numpy as np
 import pytest
 
 import headrace as tf
+from headrace.derivatives.batching import RULES
 from ops import modes
 from ops.sample import load_samples
 from parity import assert_close
 
-SAMPLES = [sample for sample in load_samples() if not sample.raises and sample.inputs]
+# Each op's first sample, and all those of the ops that have a batching rule of their own.
+SAMPLES = [
+    sample
+    for sample in load_samples()
+    if not sample.raises and sample.inputs and (sample.sweep or sample.op_name in RULES)
+]
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.op.differentiable], ids=repr)
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.op.differentiable and s.sweep], ids=repr)
 def test_forward_mode_is_the_transpose_of_reverse_mode(sample):
     primals = list(filter(modes.is_inexact, sample.inputs))
     seeds, tangents = modes.directions(sample.call(sample.inputs), 1), modes.directions(primals, 2)

@@ -414,13 +414,17 @@ def _by_input_rules(
     grad = signature.group_outputs(with_zeros(grads, outputs), attrs)
     arguments = grad, signature.group_outputs(outputs, attrs)
     arguments += tuple(signature.group_inputs(call.inputs, attrs))
-    parts: list[Any] = []
-    for arg in signature.inputs:
-        length, rule = arg.length(attrs), call.op.input_gradients.get(arg.name)
-        part = None
-        if rule is not None and any(wanted[len(parts) : len(parts) + length]):
+    parts: list[Any] = [None] * len(call.inputs)
+    end = len(parts)
+    # The last input goes first. An update such as TensorListSetItem reads its item's gradient from
+    # a buffer that its first input's gradient overwrites, and in this order needs no copy of it.
+    for arg in reversed(signature.inputs):
+        start, rule = end - arg.length(attrs), call.op.input_gradients.get(arg.name)
+        if rule is not None and any(wanted[start:end]):
             part = rule(*arguments, **signature.keywords(attrs))
-        parts += [part] * length if part is None or arg.count is None else part
+            if part is not None:
+                parts[start:end] = [part] if arg.count is None else part
+        end = start
     return parts
 
 
