@@ -132,7 +132,7 @@ def _parted(size: Size, length: Any, x: Tensor) -> Tensor:
 
 @_rule("Identity", "StopGradient", "ZerosLike", "OnesLike", "Bitcast", "Softmax", "LogSoftmax")
 @_rule("BatchMatMulV2", "MatrixTriangularSolve", "Cholesky", "MatrixInverse", "MatrixDeterminant")
-@_rule("LogMatrixDeterminant", "Qr", "Svd", "SelfAdjointEigV2")
+@_rule("LogMatrixDeterminant", "Qr")
 def broadcasting(op: Op, size: Size, *inputs: Tensor, **attrs: Any) -> Any:
     """For ops that broadcast their inputs' leading axes, and treat each position there alone."""
     if len(inputs) == 1:

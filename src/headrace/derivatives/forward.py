@@ -137,7 +137,8 @@ def _by_transposition(
     call: Call, outputs: Sequence[Tensor], tangents: Sequence[Tangent], rule: Rule
 ) -> Sequence[Tangent]:
     moving = {id(call.inputs[i]): (call.inputs[i], tangents[i]) for i in positions(tangents)}
-    grads = [sums.zeros(y) if sums.differentiable(y) else None for y in outputs]
+    # Any value would do for a linear rule, but one that takes logarithms has no slope at zero.
+    grads = [sums.filled(y, 1) if sums.differentiable(y) else None for y in outputs]
     tape, backward = (
         Tape.watching(present(grads)),
         Backward.towards([x for x, _ in moving.values()]),
