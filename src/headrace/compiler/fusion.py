@@ -72,6 +72,7 @@ class _Fusion:
         self.pieces = Counter(buffer for step in ir.all_steps(block) for buffer in ir.writes(step))
         self.sites: dict[Buffer, dict[Site, int]] = defaultdict(dict)
         self.pinned: dict[Buffer, str] = {}
+        self.updated_later: set[Buffer] = set()
         self.inlined: dict[Buffer, Store] = {}
         self.kept: set[object] = set()
 
@@ -90,7 +91,8 @@ class _Fusion:
                     self.decide(inner)
                 self.kept.add(step)
             if step in self.kept:
-                bases = filter(None, (buffer.base for buffer in ir.writes(step)))
+                bases = [buffer.base for buffer in ir.writes(step) if buffer.base]
+                self.updated_later.update(bases)
                 self.pinned |= dict.fromkeys(bases, "it is updated")
 
     def _decide_store(self, store: Store, block: Block) -> None:
@@ -136,6 +138,10 @@ class _Fusion:
             return None
         if any(site.root.block is not block for site in sites):
             return "a loop or branch reads it"
+        sources = self.updated_later.intersection(load.buffer for load in store.loads)
+        if any(nominal(source.size) > nominal(buffer.size) for source in sources):
+            # Reading it after the update would force a copy of the whole source.
+            return "it is part of something that is then updated"
         if max(sites.values()) >= MOST_DEPTH or any(
             site.root.nodes + len(store.nodes) > MOST_NODES for site in sites
         ):
