@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import mmap
@@ -14,7 +15,7 @@ import numpy as np
 from headrace.core.errors import ResourceExhaustedError
 from headrace.core.spec import Array
 
-POOLED_FROM = 1 << 16
+POOLED_FROM, _HUGE_FROM = 1 << 16, 1 << 22
 _MOST_IDLE_BYTES, _MOST_IDLE_BLOCKS = 1 << 28, 64
 
 _idle: deque[mmap.mmap] = deque(maxlen=_MOST_IDLE_BLOCKS)
@@ -45,9 +46,13 @@ def _take(size: int) -> mmap.mmap:
                 continue
             return block
     try:
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        block = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise ResourceExhaustedError(f"Cannot allocate {size:,} bytes for a tensor.") from None
+    if size >= _HUGE_FROM:
+        with contextlib.suppress(AttributeError, OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    return block
 
 
 def _give_back(watcher: Any) -> None:

@@ -7,19 +7,32 @@ into contiguous scratch memory, and sweeps a band of rows over it, a tile at a t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headrace.compiler.fusion import factors
-from headrace.compiler.index import Index, Range, ceil_div, nominal, product, ranges_in, stride
-from headrace.compiler.ir import Buffer, Load, Store
+from headrace.compiler.index import (
+    Index,
+    Range,
+    ceil_div,
+    coefficient,
+    flatten,
+    least,
+    nominal,
+    product,
+    ranges_in,
+    stride,
+    substitute,
+    unflatten,
+)
+from headrace.compiler.ir import Buffer, Load, Reduce, Store, rewrite, within
 from headrace.compiler.target import Target
 
 # Two FMA pipes with a latency of four need this many independent sums.
 _BUSY = 8
-# A band of rows should stay in the second-level cache, and repay the packing of its panel.
-_BAND_BYTES, _FEWEST_BAND_ROWS = 256 << 10, 96
-_FIRST_LEVEL_BYTES = 32 << 10
+# A band of rows should stay in cache from one panel to the next, and repay a panel's packing.
+_BAND_BYTES, _FEWEST_BAND_ROWS = 1 << 20, 96
+_LINE, _FIRST_LEVEL_BYTES, _SECOND_LEVEL_BYTES = 64, 32 << 10, 500 << 10
 _ENOUGH_TASKS = 8
 
 
@@ -60,10 +73,13 @@ class Contraction:
         """Rows and vectors: of the tiles that fit the registers, the one that wastes least."""
         height, vectors = nominal(self.height), ceil_div(nominal(self.column.extent), self.lanes)
 
+        def step(rows: int, across: int) -> float:
+            return across and max(rows * across, _BUSY, rows + across) + (rows + across) / 4
+
         def cycles(tile: tuple[int, int]) -> float:
             rows, across = tile
-            step = max(rows * across, _BUSY, rows + across) + (rows + across) / 4
-            return ceil_div(height, rows) * ceil_div(vectors, across) * step
+            panels = vectors // across * step(rows, across) + step(rows, vectors % across)
+            return ceil_div(height, rows) * panels
 
         tiles = [(rows, across) for across in (2, 3, 4, 1) for rows in range(2, 9)]
         fitting = [(r, a) for r, a in tiles if r * a + a + 1 <= self.target.registers]
@@ -136,3 +152,55 @@ def as_contraction(store: Store, target: Target) -> Contraction | None:
         return None
     batches = tuple(loop for loop in store.ranges[:-1] if loop not in rows)
     return Contraction(store, by_row, by_column, batches, rows, column, depth, target)
+
+
+def row_packing(plan: Contraction) -> tuple[Store, Contraction] | None:
+    """A store that copies the row operand tile by tile, and the plan that reads that copy.
+
+    It pays for a transposed operand, as in a weight's gradient: each step of the sum would read a
+    few numbers from another cache line, and again for every panel.
+    """
+    load, rows = plan.by_row, plan.tile[0]
+    number, extents = Range(plan.height), [loop.extent for loop in plan.rows]
+    offset = substitute(
+        load.position[0], dict(zip(plan.rows, unflatten(number.index, extents), strict=True))
+    )
+    step = nominal(coefficient(offset, plan.depth[-1])) * load.dtype.size
+    if stride(offset, number) != 1 or nominal(plan.panels) < 4:
+        return None
+    if (
+        step < 4 * _LINE
+        or step * nominal(_extent(plan.depth)) <= _SECOND_LEVEL_BYTES
+        or ranges_in(plan.depth[-1].extent)
+    ):
+        return None
+
+    # The copy goes 16 steps of the sum at a time, so that it reads and writes whole lines.
+    *outer, last = plan.depth
+    stretch, tile, row = (
+        Range(ceil_div(last.extent, 16)),
+        Range(ceil_div(plan.height, rows)),
+        Range(rows),
+    )
+    turn = Range(16 if last.extent % 16 == 0 else least(16, last.extent - 16 * stretch.index))
+    batches = [loop for loop in plan.batches if loop in ranges_in(offset)]
+    dims = (*(loop.extent for loop in batches), tile.extent, *plan.depth_limits, rows)
+    packed = Buffer(load.dtype, dims, "Rows")
+
+    def place(tile: Index, row: Index) -> tuple[Index]:
+        before, after = ([loop.index for loop in loops] for loops in (batches, plan.depth))
+        return (flatten([*before, tile, *after, row], dims),)
+
+    wanted = tile.index * rows + row.index
+    value = within([(wanted, plan.height)], load.buffer[(substitute(offset, {number: wanted}),)], 0)
+    packing = Store(packed, place(tile.index, row.index), (), value).rebound(
+        {last: 16 * stretch.index + turn.index},
+        lambda _: (*batches, *outer, stretch, tile, turn, row),
+    )
+    flat = flatten([loop.index for loop in plan.rows], extents)
+    copy = packed[place(flat // rows, flat % rows)]
+    reduction = replace(plan.store.reduction, body=copy * plan.by_column)  # type: ignore[type-var]
+    total = rewrite(
+        plan.store.value, lambda i: i, lambda n: reduction if isinstance(n, Reduce) else n
+    )
+    return packing, replace(plan, store=replace(plan.store, value=total), by_row=copy)

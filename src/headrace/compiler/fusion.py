@@ -26,6 +26,7 @@ MOST_NODES = 240
 MOST_DEPTH = 24
 # Arithmetic worth repeating to save a store and a load.
 CHEAP = 2
+LONG_EPILOGUE = 16
 _COSTS = {"div": 4, "sqrt": 4, "bitcast": 0}
 
 
@@ -36,6 +37,7 @@ class Root:
     store: Store
     block: Block
     nodes: int
+    cost: int
     reduces: bool
 
 
@@ -105,12 +107,15 @@ class _Fusion:
         )
         if reason:
             self.kept.add(store)
-            root = Root(store, block, len(store.nodes), store.reduction is not None)
+            root = Root(
+                store, block, len(store.nodes), cost(store.nodes), store.reduction is not None
+            )
             self._note_loads(store, Site(root, store.position, False, False), 0, {})
             return
         self.inlined[store.buffer] = store
         for site, depth in sites.items():
             site.root.nodes += len(store.nodes)
+            site.root.cost += cost(store.nodes)
             site.root.reduces |= store.reduction is not None
             self._note_loads(store, site, depth + 1, _binding(store, site.position))
 
@@ -162,6 +167,8 @@ class _Fusion:
                 or any(isinstance(a, Quotient | Datum) for a in atoms)
             ):
                 return "it is a reduction that is read out of order"
+            if factors(store.reduction) and site.root.cost > LONG_EPILOGUE:
+                return "its reader is too long to repeat for each register of a tile"
             return None
         if len(sites) == 1 and repeats <= 1 and not _spread(*sites):
             return None

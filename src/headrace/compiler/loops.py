@@ -26,9 +26,9 @@ from headrace.compiler.index import (
 )
 from headrace.compiler.ir import Block, Buffer, Store
 
-# The most terms that one pass adds up: along memory, across it, and in a contraction. Shorter
-# sums are more accurate, can go to different threads, and keep their operands in cache.
-_ALONG, _ACROSS, _CONTRACTED = 8192, 256, 512
+# The terms in a block of a long sum: along memory, across it, and in a contraction. Shorter sums
+# are more accurate, can go to different threads, and keep their operands in cache.
+_ALONG, _ACROSS, _CONTRACTED = 4096, 128, 512
 
 
 def tidy(block: Block) -> Block:
@@ -142,7 +142,7 @@ def _block_rows(store: Store, reduction: ir.Reduce) -> int | None:
     else:
         most = _ALONG if runs_along(reduction) else _ACROSS
     open_ended = not isinstance(reduction.ranges[0].extent, int) and not _is_contraction(reduction)
-    if terms <= 2 * most and not open_ended:
+    if terms <= 4 * most and not open_ended:
         return None
     rows = max(1, most * turns // terms)
     if isinstance(reduction.ranges[0].extent, int):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from headrace.compiler import ir
-from headrace.compiler.contraction import Contraction, as_contraction
+from headrace.compiler.contraction import Contraction, as_contraction, row_packing
 from headrace.compiler.fusion import cost
 from headrace.compiler.index import (
     Index,
@@ -127,7 +127,9 @@ def _grouped(block: Block, homes: Homes, target: Target) -> Block:
         elif not isinstance(step, Store):
             steps.append(step)
         elif contraction := as_contraction(step, target):
-            steps.append(contraction)
+            if packing := row_packing(contraction):
+                steps.append(Bands([packing[0]], _outer_extent(packing[0])))
+            steps.append(packing[1] if packing else contraction)
         elif (
             steps
             and isinstance(last := steps[-1], Bands)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ class _Tiles:
     """One task of a contraction."""
 
     def __init__(self, frame: Frame, plan: Contraction, task: Value) -> None:
-        self.frame, self.plan = frame, plan
+        self.frame, self.plan, self.whole = frame, plan, Lanes(plan.column, plan.lanes)
         dims = [*(loop.extent for loop in plan.batches), plan.bands, plan.panels]
         *batch, band, panel = unflatten(frame.named(task, plan.tasks), dims)
         for loop, index in zip(plan.batches, batch, strict=True):
@@ -79,103 +79,87 @@ class _Tiles:
         self.first_column = frame.named(frame.scalar(panel), plan.panels) * plan.width
 
     def emit(self) -> None:
-        frame, plan = self.frame, self.plan
-        reduction = plan.store.reduction
-        assert reduction is not None
-        if plan.packed:
-            frame.b.forget_loads()
-            self._at_each_width(self._pack)
-            within = plan.column.index - self.first_column
-            copy = plan.packed[(self._depth_offset() + within,)]
-            reduction = replace(reduction, body=plan.by_row * copy)
-        frame.b.forget_loads()
-        last_row = frame.scalar(least(self.first_row + plan.band, plan.height))
-        frame.b.loop(
-            frame.scalar(self.first_row), last_row, plan.tile[0], lambda i: self._tile(i, reduction)
-        )
-
-    def _depth_offset(self) -> Index:
-        depth = self.plan.depth
-        return flatten([loop.index for loop in depth], self.plan.depth_limits) * self.plan.width
-
-    def _whole(self) -> list[Lanes | None]:
-        return [Lanes(self.plan.column, self.plan.lanes)] * self.plan.tile[1]
-
-    def _at_each_width(self, emit: Callable[[list[Lanes | None]], None]) -> None:
-        """Calls `emit` with the lanes of each vector: for a whole panel, and for the last."""
+        """Whole panels and the last one have code of their own."""
         frame, plan, extent = self.frame, self.plan, self.plan.column.extent
-        starts = range(0, plan.width, plan.lanes)
-
-        def last() -> list[Lanes | None]:
-            whole = Lanes(plan.column, plan.lanes)
-            if not isinstance(extent, int):
-                stop = frame.scalar(extent)
-                return [
-                    masked(frame, whole, frame.scalar(self.first_column + s), stop) for s in starts
-                ]
-            counts = [extent % plan.width - start for start in starts]
-            return [
-                whole if n >= plan.lanes else replace(whole, count=n) if n > 0 else None
-                for n in counts
-            ]
-
+        whole = [self.whole] * plan.tile[1]
         if extent % plan.width == 0:
-            emit(self._whole())
+            self._panel(whole)
         elif plan.panels == 1:
-            emit(last())
+            self._panel(self._last_lanes())
         else:
             end = frame.scalar(self.first_column + plan.width)
             fits = frame.b.binary("icmp sle", end, frame.scalar(extent))
-            frame.b.branch(fits, lambda: emit(self._whole()), lambda: emit(last()))
+            frame.b.branch(
+                fits, lambda: self._panel(whole), lambda: self._panel(self._last_lanes())
+            )
+
+    def _last_lanes(self) -> list[Lanes]:
+        frame, plan, extent = self.frame, self.plan, self.plan.column.extent
+        if isinstance(extent, int):
+            vectors, rest = divmod(extent % plan.width, plan.lanes)
+            return [self.whole] * vectors + [replace(self.whole, count=rest)] * (rest > 0)
+        starts = (frame.scalar(self._column(v)[plan.column]) for v in range(plan.tile[1]))
+        return [masked(frame, self.whole, start, frame.scalar(extent)) for start in starts]
 
     def _column(self, vector: int) -> dict[Range, Index]:
         return {self.plan.column: self.first_column + vector * self.plan.lanes}
 
-    def _pack(self, lanes: list[Lanes | None]) -> None:
+    def _panel(self, vectors: list[Lanes]) -> None:
+        frame, plan, reduction = self.frame, self.plan, self.plan.store.reduction
+        assert reduction is not None
+        if plan.packed:
+            frame.b.forget_loads()
+            reduction = replace(reduction, body=plan.by_row * self._pack(plan.packed, vectors))
+        frame.b.forget_loads()
+        first, last = self.first_row, least(self.first_row + plan.band, plan.height)
+        frame.b.loop(
+            frame.scalar(first),
+            frame.scalar(last),
+            plan.tile[0],
+            lambda row: self._tile(row, reduction, vectors),
+        )
+
+    def _pack(self, packed: Buffer, vectors: list[Lanes]) -> ir.Load:
+        """Copies the panel, filled up to whole vectors with zeros, and returns how to read it."""
         frame, plan = self.frame, self.plan
-        assert plan.packed is not None
-        offset = self._depth_offset() + plan.column.index - self.first_column
+        place = [*(loop.index for loop in plan.depth), plan.column.index - self.first_column]
+        offset = flatten(place, packed.dims)
 
         def step(binding: dict[Range, Index], _: object) -> list[Value]:
-            for vector, (some, whole) in enumerate(zip(lanes, self._whole(), strict=True)):
-                place = binding | self._column(vector)
-                source = plan.by_column if some else ir.Const(plan.by_column.dtype, 0)
-                value = Point(frame, place, some).value(source)
-                Point(frame, place, whole).store(plan.packed, offset, value)
+            for vector, lanes in enumerate(vectors):
+                at = binding | self._column(vector)
+                value = Point(frame, at, lanes).value(plan.by_column)
+                Point(frame, at, self.whole).store(packed, offset, value)
             return []
 
         over(frame, plan.depth, [], step)
+        return packed[(offset,)]
 
-    def _tile(self, first_row: Value, reduction: ir.Reduce) -> None:
+    def _rows(self, first: Value) -> Iterator[dict[Range, Index]]:
         frame, plan, b = self.frame, self.plan, self.frame.b
-        height, rows = plan.height, []
         for row in range(plan.tile[0]):
-            number = frame.named(first_row, height) + row if len(plan.rows) == 1 else None
-            if number is None or height % plan.tile[0] != 0:
+            if len(plan.rows) == 1 and plan.height % plan.tile[0] == 0:
+                number = frame.named(first, plan.height) + row
+            else:
                 # Rows past the end repeat the last one, and write the same values again.
-                clamped = b.intrinsic(
-                    "smin", b.binary("add", first_row, integer(row)), frame.scalar(height - 1)
-                )
-                number = frame.named(clamped, height)
+                last = frame.scalar(plan.height - 1)
+                clamped = b.intrinsic("smin", b.binary("add", first, integer(row)), last)
+                number = frame.named(clamped, plan.height)
             position = unflatten(number, [loop.extent for loop in plan.rows])
-            rows.append(dict(zip(plan.rows, position, strict=True)))
-        points = [
-            Point(frame, row | self._column(vector), lanes)
-            for row in rows
-            for vector, lanes in enumerate(self._whole())
+            yield dict(zip(plan.rows, position, strict=True))
+
+    def _tile(self, first_row: Value, reduction: ir.Reduce, vectors: list[Lanes]) -> None:
+        frame, store = self.frame, self.plan.store
+        assert store.reduction is not None
+        places = [
+            (row | self._column(vector), lanes)
+            for row in self._rows(first_row)
+            for vector, lanes in enumerate(vectors)
         ]
-        accumulate(points, reduction)
-
-        def write(lanes: list[Lanes | None]) -> None:
-            own = plan.store.reduction
-            assert own is not None
-            finish(
-                plan.store,
-                [
-                    Point(frame, point.binding, some, {own: point.known[reduction]})
-                    for point, some in zip(points, lanes * len(rows), strict=True)
-                    if some
-                ],
-            )
-
-        self._at_each_width(write)
+        sums = [Point(frame, binding, self.whole) for binding, _ in places]
+        accumulate(sums, reduction)
+        results = [
+            Point(frame, binding, lanes, {store.reduction: point.known[reduction]})
+            for (binding, lanes), point in zip(places, sums, strict=True)
+        ]
+        finish(store, results)

@@ -7,7 +7,15 @@ from functools import reduce
 
 from headrace.compiler import ir
 from headrace.compiler.fusion import cost
-from headrace.compiler.index import Index, Range, ceil_div, nominal, product, ranges_in, stride
+from headrace.compiler.index import (
+    Index,
+    Range,
+    ceil_div,
+    nominal,
+    product,
+    ranges_in,
+    stride,
+)
 from headrace.compiler.ir import Reduce, Store
 from headrace.compiler.llvm.builder import Value, as_constant, integer, vector_of
 from headrace.compiler.llvm.points import Frame, Lanes, Point
@@ -16,8 +24,8 @@ from headrace.compiler.target import Target
 
 # Reductions of at most this many terms are unrolled, if their body is small.
 _UNROLLED = 9
-# Independent accumulators that hide the latency of an addition.
-_CHAINS = 4
+# Beyond this much arithmetic, one vector's chain of dependent operations is the bottleneck.
+_LIGHT = 8
 
 Carry = Callable[..., Sequence[Value] | None]
 
@@ -35,8 +43,7 @@ def emit_store(
 
     def innermost() -> None:
         if along in limits:
-            heavy = store.reduction is not None or cost(store.nodes) > 8
-            chains = (_CHAINS if cost(store.nodes) <= 8 else 2) if heavy else 1
+            chains = _chains(store.nodes) if store.reduction or cost(store.nodes) > _LIGHT else 1
             sweep(
                 frame,
                 Point(frame),
@@ -66,6 +73,11 @@ def emit_store(
     outer([loop for loop in store.ranges if loop is not along])
 
 
+def _chains(nodes: list[ir.Expr]) -> int:
+    """How many vectors to work on at once, to hide latency without running out of registers."""
+    return 4 if cost(nodes) <= _LIGHT else 2
+
+
 def _grain(loop: Range) -> int:
     return loop.extent if isinstance(loop.extent, int) else 1
 
@@ -75,7 +87,7 @@ def finish(store: Store, points: Sequence[Point]) -> None:
     reduction = store.reduction
     if reduction and reduction not in points[0].known:
         accumulate(points, reduction)
-    values = [point.value(store.value) for point in points]
+    values = in_step(points, store.value)
     for point, value in zip(points, values, strict=True):
         b = point.frame.b
         if store.combine not in (None, "replace"):
@@ -83,6 +95,14 @@ def finish(store: Store, points: Sequence[Point]) -> None:
             old = point.load(store.buffer, store.position[0])
             value = compute(b, store.combine, store.buffer.dtype, [old, value])
         point.store(store.buffer, store.position[0], value)
+
+
+def in_step(points: Sequence[Point], node: ir.Expr) -> list[Value]:
+    """Evaluates at all points an operation at a time, so that their latencies overlap."""
+    if isinstance(node, ir.Apply) and node not in points[0].known:
+        for argument in node.arguments[:: 2 if node.primitive == "rarely" else 1]:
+            in_step(points, argument)
+    return [point.value(node) for point in points]
 
 
 def accumulate(points: Sequence[Point], reduction: Reduce) -> None:
@@ -137,11 +157,12 @@ def _combined(point: Point, reduction: Reduce, total: Value) -> Value:
 def _reduce_along(origin: Point, reduction: Reduce, along: Range, width: int) -> Value:
     frame, b, dtype = origin.frame, origin.frame.b, reduction.dtype
     limits = integer(0), frame.scalar(along.extent), _grain(along)
-    most = _CHAINS if cost(ir.walk(reduction.body)) <= 8 else 2
-    chains = max(1, min(most, nominal(along.extent) // (2 * width)))
+    chains = max(1, min(_chains(ir.walk(reduction.body)), nominal(along.extent) // (2 * width)))
 
     def step(points: Sequence[Point], *totals: Value) -> list[Value]:
         updated = list(totals)
+        if cost(ir.walk(reduction.body)) > _LIGHT:
+            in_step(points, reduction.body)
         for chain, point in enumerate(points):
             updated[chain] = _combined(point, reduction, totals[chain])
             if point.lanes and (active := point.lanes.active):

@@ -61,6 +61,9 @@ class Writer:
             self.block.steps.append(store)
         return buffer
 
+    def fill(self, buffer: Buffer, dims: Sequence[Index], value: float) -> Buffer:
+        return self.write(buffer, dims, lambda _: ir.Const(buffer.dtype, value))
+
     def define(self, dtype: DType, dims: Sequence[Index], element: Element) -> Buffer:
         return self.write(Buffer(dtype, tuple(dims), self.name), dims, element)
 

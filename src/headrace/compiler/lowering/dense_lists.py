@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiler import ir
 from headrace.compiler.index import at_least_zero
 from headrace.compiler.ir import Buffer
 from headrace.compiler.lowering.context import Writer
@@ -34,9 +33,15 @@ class Form:
     zeroed: bool = True  # Whether the room past the length holds zeros.
     limit: int | None = None
 
+    @property
+    def marks_writes(self) -> bool:
+        """Unless the shape is declared in full, an unset element may yet be read in another."""
+        return isinstance(self.element, Spec) and not self.declared.is_fully_defined()
+
     def stacked(self) -> list[Spec]:
-        """The buffers that hold the elements."""
+        """The buffers that hold the elements and, if it marks writes, one that is 0 where unset."""
         parts = [] if self.element is None else parts_of(self.element)
+        parts += [Spec(dtypes.int32, ())] * self.marks_writes
         return [Spec(part.dtype, (self.capacity, *(part.dims or ()))) for part in parts]
 
 
@@ -102,16 +107,9 @@ def conformed(out: Writer, tensor: Tensor, form: Spec | Form) -> Tensor:
             items.append(old)
             continue
         # Writing one element makes a buffer exist, at no cost for the rest.
-        cleared = (
-            dims
-            if form.zeroed or not isinstance(form.element, Spec)
-            else [min(1, size != 0) for size in dims]
-        )
-        buffer = out.write(
-            Buffer(spec.dtype, dims, out.name),
-            cleared,
-            lambda _, dtype=spec.dtype: ir.Const(dtype, 0),
-        )  # type: ignore[misc]
+        lazy = not form.zeroed and isinstance(form.element, Spec) and number == 0
+        cleared = [int(size != 0) for size in dims] if lazy else dims
+        buffer = out.fill(Buffer(spec.dtype, dims, out.name), cleared, 0)
         if old is not None and not old.empty:
             buffer = out.write(Buffer(spec.dtype, dims, out.name, buffer), old.dims, old.at)
         items.append(Value.held_in(buffer, spec.dims or ()))
@@ -126,6 +124,10 @@ def to_host(form: Spec | Form, arrays: Iterator[Array]) -> Array:
     value = TensorList.blank(form.dtype, form.declared, length)
     if isinstance(form.element, Spec):
         value = TensorList.from_stacked(stacked[0][:length], form.dtype, form.declared)
+        if form.marks_writes and not stacked[1][:length].all():
+            written = np.flatnonzero(stacked[1][:length]).tolist()
+            value = value.resized(0).resized(length)
+            value = value.with_items((index, stacked[0][index, ...]) for index in written)
     elif form.element is not None:
         rows = (to_host(form.element, (part[i, ...] for part in stacked)) for i in range(length))
         value = value.with_items(enumerate(rows))

@@ -84,7 +84,7 @@ def _strided_slice_grad(out: Output, shape: Value, *inputs: Value, **masks: int)
     *bounds, dy = inputs
     dims = shape.spec.sizes() or ()
     cuts = _cuts(dims, bounds, masks)
-    zeros = out.define(out.dtype, out.dims, lambda _: ir.Const(out.dtype, 0))
+    zeros = out.fill(out.new(), out.dims, 0)
     if dy.empty:
         return zeros
     return out.write(out.new(zeros), dy.dims, dy.at, _source(out, dims, bounds[0], cuts))

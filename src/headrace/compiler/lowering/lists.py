@@ -39,11 +39,14 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
-from headrace.core.spec import Dim, Spec
+from headrace.core.spec import UNKNOWN, Dim, Spec, merge_dims
 from headrace.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from headrace.compiler.specialise import Specialiser
+
+
+_WRITTEN = ir.Const(dtypes.int32, 1)
 
 
 class OutgrownError(Exception):
@@ -137,7 +140,11 @@ def from_rows(region: Specialiser, rows: Value, declared: TensorShape) -> DenseL
     form = Form(rows.dtype, declared, rows.sizes[0], Spec(rows.dtype, rows.sizes[1:]))
     if not declared.is_compatible_with(rows.shape[1:]):
         raise UnsupportedError("its rows do not fit")
-    return DenseList(form, region.known(Spec.holding(dtypes.int32, rows.sizes[0])), [rows])
+    length = region.known(Spec.holding(dtypes.int32, rows.sizes[0]))
+    marks = region.writer("List").define(dtypes.int32, rows.dims[:1], lambda _: _WRITTEN)
+    return DenseList(
+        form, length, [rows, Value.held_in(marks, rows.sizes[:1])][: len(form.stacked())]
+    )
 
 
 @handles("TensorListFromTensor")
@@ -174,8 +181,12 @@ def _read(
     held, out = _shaped(region, held, shape), region.writer(name)
     if held.form.element is None or dtype is not held.form.dtype:
         raise UnsupportedError("it reads a list whose elements are unknown")
+    if isinstance(element := held.form.element, Spec) and is_settled(shape.spec):
+        asked = _declared(shape)
+        if asked is not None:
+            merge_dims(element.dims, tuple(UNKNOWN if n is None else n for n in asked), "Elements")
     slot, parts = _slot(out, held, index, held.length), []
-    for items, spec in zip(held.items, parts_of(held.form.element), strict=True):
+    for items, spec in zip(held.items, parts_of(held.form.element), strict=False):
         row = out.define(spec.dtype, items.dims[1:], lambda i, items=items: items.at((slot, *i)))  # type: ignore[misc]
         parts.append(Value.held_in(row, spec.dims or ()))
     return assemble(held.form.element, parts)
@@ -190,7 +201,9 @@ def _write(
     element = common_form(form.element, form_of(item))
     held = _in_form(region, held, element=element)
     slot, items = _slot(out, held, index, length), []
-    for old, part in zip(held.items, leaves(conformed(out, item, element)), strict=True):
+    parts = leaves(conformed(out, item, element))
+    parts += [region.known(Spec.holding(dtypes.int32, 1))] * held.form.marks_writes
+    for old, part in zip(held.items, parts, strict=True):
         if not old.empty:
             new = Buffer(old.dtype, old.dims, name, old.buffer)
             old = Value.held_in(out.write(new, part.dims, part.at, lambda i: (slot, *i)), old.sizes)

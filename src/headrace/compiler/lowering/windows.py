@@ -168,8 +168,10 @@ def _input_gradient(
     window = conv.window
     if dy.empty:
         return lambda _: ir.Const(out.dtype, 0)
-    spans = [(int(size) - 1) * d for size, d in zip(window.size, window.dilations, strict=True)]
-    margins = [ceil_div(span, stride) for span, stride in zip(spans, window.strides, strict=True)]
+    margins = [
+        ceil_div(max((int(size) - 1) * axis.dilation - int(before), 0), axis.stride)
+        for axis, size, before in zip(conv.axes, window.size, window.before, strict=True)
+    ]
     extents = [
         m + (a.input - 1 + a.before) // a.stride + 1
         for m, a in zip(margins, conv.axes, strict=True)
