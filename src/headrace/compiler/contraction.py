@@ -25,7 +25,7 @@ from headrace.compiler.index import (
     substitute,
     unflatten,
 )
-from headrace.compiler.ir import Buffer, Load, Reduce, Store, rewrite, within
+from headrace.compiler.ir import Buffer, Load, Reduce, Store, within
 from headrace.compiler.target import Target
 
 # Two FMA pipes with a latency of four need this many independent sums.
@@ -199,8 +199,5 @@ def row_packing(plan: Contraction) -> tuple[Store, Contraction] | None:
     )
     flat = flatten([loop.index for loop in plan.rows], extents)
     copy = packed[place(flat // rows, flat % rows)]
-    reduction = replace(plan.store.reduction, body=copy * plan.by_column)  # type: ignore[type-var]
-    total = rewrite(
-        plan.store.value, lambda i: i, lambda n: reduction if isinstance(n, Reduce) else n
-    )
-    return packing, replace(plan, store=replace(plan.store, value=total), by_row=copy)
+    store = plan.store.with_reduction(Reduce(load.dtype, "add", plan.depth, copy * plan.by_column))
+    return packing, replace(plan, store=store, by_row=copy)

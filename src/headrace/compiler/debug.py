@@ -14,11 +14,15 @@ STAGES = ("graph", "fusion", "loops", "llvm", "asm")
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 
 
-def show(stage: str, text: Callable[[], str]) -> None:
-    wanted = set(filter(None, os.environ.get("HEADRACE_DEBUG", "").split(",")))
-    if unknown := wanted - {*STAGES, "all", "0", "1"}:
+def wanted() -> set[str]:
+    stages = set(os.environ.get("HEADRACE_DEBUG", "").split(",")) - {"", "0"}
+    if unknown := stages - {*STAGES, "all", "1"}:
         raise ValueError(f"HEADRACE_DEBUG takes {', '.join(STAGES)} or all, not {unknown.pop()}.")
-    if wanted & {stage, "all", "1"}:
+    return set(STAGES) if stages & {"all", "1"} else stages
+
+
+def show(stage: str, text: Callable[[], str]) -> None:
+    if stage in wanted():
         print(f"[{stage}] {text()}", file=sys.stderr)
 
 

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 
 Index: TypeAlias = "int | Polynomial"
 Monomial: TypeAlias = tuple["Atom", ...]
-Binding: TypeAlias = Mapping["Atom", Index]
+Binding: TypeAlias = Mapping[Any, Index]  # From atoms.
 
 # Sizes 0 and 1 are always compiled in, so a run-time size is at least this.
 LEAST_SIZE = 2
@@ -327,7 +327,7 @@ def ceil_div(a: Index, b: Index) -> Any:
 
 
 def product(factors: Iterable[Index]) -> Any:
-    return math.prod(factors)  # type: ignore[arg-type]
+    return math.prod(factors)
 
 
 def flatten(position: Sequence[Index], dims: Sequence[Index]) -> Index:

@@ -295,6 +295,12 @@ class Store:
     def all_ranges(self) -> tuple[Range, ...]:
         return self.ranges + (self.reduction.ranges if self.reduction else ())
 
+    def with_reduction(self, reduction: Expr) -> Store:
+        def on_node(node: Expr) -> Expr:
+            return reduction if isinstance(node, Reduce) else node
+
+        return replace(self, value=rewrite(self.value, lambda index: index, on_node))
+
     def rebound(self, binding: Binding, loops: Callable[[Sequence[Range]], Any]) -> Store:
         """The same store on other loops. `loops` maps a sequence of old ranges to new ones."""
 

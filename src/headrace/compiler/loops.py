@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from headrace.compiler import ir
 from headrace.compiler.fusion import factors
 from headrace.compiler.index import (
+    Binding,
     Index,
     Quotient,
     Range,
@@ -32,7 +33,7 @@ _ALONG, _ACROSS, _CONTRACTED = 4096, 128, 512
 
 
 def tidy(block: Block) -> Block:
-    steps = []
+    steps: list[object] = []
     for step in block.steps:
         if isinstance(step, Store):
             steps += _in_blocks(_coalesced(_without_divisions(step)))
@@ -48,7 +49,9 @@ def _all_indices(store: Store) -> set[Index]:
     return {*store.indices, *inner}
 
 
-def _swapping(old: Sequence[Range], new: Sequence[Range]) -> object:
+def _swapping(
+    old: Sequence[Range], new: Sequence[Range]
+) -> Callable[[Sequence[Range]], list[Range]]:
     def loops(ranges: Sequence[Range]) -> list[Range]:
         if old[0] not in ranges:
             return list(ranges)
@@ -83,7 +86,7 @@ def _coalesced(store: Store) -> Store:
     for outer, inner in (*pairwise(store.ranges), *pairwise(reduced)):
         if all(coefficient(i, outer) == coefficient(i, inner) * inner.extent for i in indices):
             both = Range(outer.extent * inner.extent)
-            binding = {outer: 0, inner: both.index}
+            binding: Binding = {outer: 0, inner: both.index}
             return _coalesced(store.rebound(binding, _swapping([outer, inner], [both])))
     return store
 
@@ -112,8 +115,7 @@ def _in_blocks(store: Store) -> list[Store]:
     total = replace(
         reduction, ranges=(again,), body=partial[(substitute(offset, {blocks: again.index}),)]
     )
-    value = ir.rewrite(store.value, lambda i: i, lambda n: total if isinstance(n, ir.Reduce) else n)
-    totals = replace(store, value=value)
+    totals = store.with_reduction(total)
     first_pass = _in_blocks(partials) if rows == 1 else [partials]
     return first_pass + (_in_blocks(totals) if isinstance(again.extent, int) else [totals])
 

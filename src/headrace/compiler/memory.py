@@ -22,7 +22,7 @@ def padded(buffer: Buffer, elements: Index) -> Index:
 
 
 def _largest(sizes: Iterable[Index]) -> Index:
-    return reduce(greatest, dict.fromkeys(sizes), 0)
+    return reduce(greatest, dict.fromkeys([0, *sizes]))
 
 
 @dataclass

@@ -11,10 +11,10 @@ import numpy as np
 
 from headrace.compiler.allocation import POOLED_FROM, allocate
 from headrace.compiler.index import LEAST_SIZE, Atom, Index, Symbol, atoms_in, substitute
-from headrace.compiler.ir import Buffer
+from headrace.compiler.ir import Buffer, Check, all_steps
 from headrace.compiler.lowering import dense_lists
 from headrace.compiler.lowering.lists import OutgrownError
-from headrace.compiler.native import Native
+from headrace.compiler.native import compiled
 from headrace.compiler.sizes import as_index, as_indices
 from headrace.compiler.specialise import FIRST_CAPACITY, Specialiser
 from headrace.compiler.values import Handle, Value
@@ -86,9 +86,11 @@ class Region:
         self.plain = self.outputs == list(range(len(self.results)))
         region.update(self._final)
 
+        block = region.scope.block
         self.inputs, self.constants = list(inputs), list(region.constants.values())
         external = [*inputs.values(), *region.constants, *read, *updated, *self.results]
-        self.native = Native(region.scope.block, external)
+        self.native = compiled(block, external)
+        self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
         del self._final, self._places
 
     def _result(self, value: Value) -> int:
@@ -129,12 +131,12 @@ class Region:
 
     def _sized(self, values: dict[Atom, Index]) -> Launch:
         sizes = np.array([values.get(symbol, 0) for symbol in self.guards.example], np.int64)
-        allocators = []
+        allocators: list[Callable[[], Array]] = []
         for buffer in self.results:
             shape = tuple(substitute(size, values) for size in buffer.dims)
             small = substitute(buffer.size, values) * buffer.dtype.size < POOLED_FROM
             allocators.append(partial(np.empty if small else allocate, shape, buffer.dtype.numpy))
-        return Launch(self, values, sizes, substitute(self.native.arena_bytes, values), allocators)
+        return Launch(self, values, sizes, self.native.arena_bytes(values), allocators)
 
     def gather(self, arrays: Sequence[Array]) -> list[Array]:
         """What the native function takes before the results. Variables need UPDATE_LOCK held."""
@@ -163,7 +165,7 @@ class Region:
         if len(arena) <= _MOST_IDLE_ARENA_BYTES or len(arena) <= 2 * launch.arena_bytes:
             _arenas.append(arena)
         if status:
-            raise self.native.checks[status - 1].failure(witness, launch.values)
+            raise self.checks[status - 1].failure(witness, launch.values)
         for variable in self.replaced:
             _cell(arrays, variable.source).write(results[variable.result])
         return results if self.plain else list(_fetched(self.outputs, arrays, results))

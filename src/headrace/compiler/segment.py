@@ -118,7 +118,7 @@ class Segment:
             if self.inputs[place].dtype is not dtypes.variant:
                 shapes.append(tuple(arrays[place].ravel().tolist()))
                 continue
-            held = arrays[place][()]
+            held = arrays[place].item()
             stacked = dense_lists.from_host(held)
             arrays = [*arrays, stacked]  # type: ignore[list-item]
             shapes.append(None if stacked is None else stacked.shape)
@@ -240,5 +240,7 @@ class Segment:
         if contents is None:
             return given(Spec(dtype, sizes), place)
         lists = [other for other in self._opened if self.inputs[other].dtype is dtypes.variant]
-        rows = given(Spec(array[()].element_dtype, contents), len(self.inputs) + lists.index(place))
-        return from_rows(region, rows, array[()].element_shape)
+        rows = given(
+            Spec(array.item().element_dtype, contents), len(self.inputs) + lists.index(place)
+        )
+        return from_rows(region, rows, array.item().element_shape)

@@ -31,7 +31,8 @@ from headrace.core import dtypes
 from headrace.core.cell import Cell
 from headrace.core.errors import NotStaticError
 from headrace.core.inference import fold, infer
-from headrace.core.op import Call, Kind
+from headrace.core.op import Call, Kind, dispatch
+from headrace.core.registry import OPS
 from headrace.core.source import Place
 from headrace.core.spec import MOST_SIZES, Array, Spec, known
 from headrace.core.state import Tracer, using_stack
@@ -40,6 +41,10 @@ from headrace.graph.func_graph import FuncGraph
 from headrace.graph.operation import Operation
 
 FIRST_CAPACITY = 16
+# The core ops that do no arithmetic on their elements.
+MOVES_HALVES = frozenset(
+    ["Cast", "Bitcast", "SelectV2", "Reshape", "Transpose", "BroadcastTo", "ConcatV2", "Pack", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad", "GatherV2", "GatherNd", "TensorScatterUpdate"]
+)
 
 
 @dataclass
@@ -110,6 +115,8 @@ class Specialiser(Tracer):
                 if op.kind is Kind.CORE and any(spec.could_hold_sizes for spec in given):
                     raise NotStaticError
                 raise UnsupportedError("it runs on the host")
+            if op.name not in MOVES_HALVES and any(spec.dtype in dtypes.HALVES for spec in given):
+                return (_in_float32(call, specs[0]),)
             return (self._lower(call, specs[0]),)
         except NotStaticError:
             raise NeedsInputError(_origins(inputs[::-1])) from None
@@ -134,7 +141,10 @@ class Specialiser(Tracer):
         spec = replace(spec, dims=tuple(map(settled, spec.dims)))
         out = Output(self.scope.block, op.name, self.place, spec.dtype, as_indices(spec.dims or ()))
         result = out.new()
-        if 0 not in out.dims:
+        if 0 in out.dims and any(arg.name == "indices" for arg in op.signature.inputs):
+            if not inputs[1].empty:  # type: ignore[attr-defined]
+                raise UnsupportedError("it has indices to check, and nothing to compute")
+        elif 0 not in out.dims:
             made = op.apply(lambda *a, **k: LOWERINGS[op.name](out, *a, **k), inputs, call.attrs)[0]
             result = made if isinstance(made, Buffer) else out.write(result, out.dims, made)
         value = Value(spec, lambda: result, _origins(inputs) if spec.could_hold_sizes else ())
@@ -194,7 +204,7 @@ class Specialiser(Tracer):
 
     @property
     def place(self) -> Place | None:
-        return self._operation and self._operation.place
+        return self._operation.place if self._operation else None
 
     def capacity(self) -> Size:
         """The room for the list that the current operation lengthens."""
@@ -224,6 +234,14 @@ class Specialiser(Tracer):
                 final = self.writer("Copy").define(value.dtype, value.dims, value.at)
             unclaimed.discard(final)
             block.updates[target] = final
+
+
+def _in_float32(call: Call, result: Spec) -> Tensor:
+    """Half types are only stored. An op computes and accumulates in float32, and rounds once."""
+    cast = OPS["Cast"]
+    wide = [cast(x, DstT=dtypes.float32) if x.dtype in dtypes.HALVES else x for x in call.inputs]
+    (output,) = dispatch(Call(call.op, wide, call.attrs))
+    return cast(output, DstT=result.dtype) if result.dtype in dtypes.HALVES else output
 
 
 def _origins(values: Sequence[Tensor]) -> tuple[int, ...]:

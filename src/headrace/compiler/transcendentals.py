@@ -149,13 +149,13 @@ _ERFC_END = 10.5
 def _erfc_coefficients() -> list[float]:
     """Interpolates erfc(x) * exp(x * x) / t as a polynomial in t - 1/2, where t = 2 / (2 + x)."""
 
-    def scaled(offsets: Any) -> list[float]:
+    def scaled(offsets: Any) -> Any:
         xs = 2 / (offsets + 0.5) - 2
         return [math.erfc(x) * math.exp(x * x) * (2 + x) / 2 for x in xs]
 
     domain = [2 / (2 + _ERFC_END) - 0.5, 0.5]
     fit = np.polynomial.Chebyshev.interpolate(scaled, 9, domain)
-    return fit.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
 
 def _erfc_of_magnitude(x: Expr) -> Expr:

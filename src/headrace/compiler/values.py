@@ -16,7 +16,7 @@ from headrace.core import dtypes
 from headrace.core.spec import Spec, known
 from headrace.core.tensor import Tensor
 
-NATIVE_DTYPES = dtypes.INTEGERS | {dtypes.bool, dtypes.float32, dtypes.float64}
+NATIVE_DTYPES = dtypes.REALS | dtypes.BOOL
 
 
 class UnsupportedError(Exception):

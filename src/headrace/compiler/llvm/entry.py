@@ -1,7 +1,7 @@
 """Emits a region's entry: the one native function that Python calls, with a tuple of arrays.
 
 The tuple holds the arena, the run-time sizes, and then the external buffers. The result is 0, or
-the number of the check that failed, counting from 1.
+the number of the check that failed, counting from 1 in program order.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from headrace.compiler import ir
+from headrace.compiler.fingerprint import Fingerprint
 from headrace.compiler.index import Atom, Index, Symbol, nominal
 from headrace.compiler.ir import Block, Buffer
 from headrace.compiler.llvm.builder import Builder, Value, integer
@@ -31,7 +32,6 @@ _LEAST_KERNEL_WORK = 256
 class Entry:
     text: str = ""
     kernels: dict[str, str] = field(default_factory=dict)  # From each one's text to its symbol.
-    checks: list[ir.Check] = field(default_factory=list)
 
 
 def emit_entry(
@@ -51,7 +51,8 @@ class _Emitter:
     ) -> None:
         self.homes, self.layout, self.target = homes, layout, target
         self.external = {buffer: 2 + place for place, buffer in enumerate(external)}
-        self.b, self.entry, self.most_arguments = Builder(), Entry(), 1
+        self.b, self.entry, self.most_arguments, self.checks = Builder(), Entry(), 1, 0
+        self.emitted: dict[str, tuple[str, list[int]]] = {}
         b = self.b
         self.arena = self._array(0)
         self.budget = b.here("alloca i64", "ptr")
@@ -114,7 +115,12 @@ class _Emitter:
 
     def _launch(self, kernel: Kernel) -> None:
         b, arguments = self.b, Value("%arguments", "ptr")
-        text, needs = emit_kernel(kernel, self.target)
+        structure = Fingerprint(kernel, with_bases=False)
+        if structure.digest not in self.emitted:
+            text, needs = emit_kernel(kernel, self.target)
+            self.emitted[structure.digest] = text, list(map(structure.number, needs))
+        text, numbers = self.emitted[structure.digest]
+        needs = [structure.met[number] for number in numbers]
         name = self.entry.kernels.setdefault(text, f"kernel{len(self.entry.kernels)}")
         self.most_arguments = max(self.most_arguments, len(needs))
         for place, need in enumerate(needs):
@@ -136,12 +142,12 @@ class _Emitter:
 
     def _check(self, check: ir.Check) -> None:
         b, witness = self.b, self._scalar(check.witness)
-        self.entry.checks.append(check)
+        self.checks += 1
 
         def fail() -> None:
             b.do(f"store {witness}, {self.arena}")
             self._take_gil()
-            b.leave(integer(len(self.entry.checks), "i32"))
+            b.leave(integer(self.checks, "i32"))
 
         b.branch(b.binary("icmp ne", witness, integer(ir.PASSED)), fail)
 

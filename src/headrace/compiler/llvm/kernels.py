@@ -59,8 +59,8 @@ def _band(
         frame.pointers[buffer] = frame.b.offset(pointer, back, stored_as(buffer.dtype))
     for store in kernel.stores:
         turns = store.ranges[0].extent // rows
-        sizes = band * turns, rows * turns
-        grain = math.gcd(*sizes) if isinstance(sizes[0], int) and isinstance(sizes[1], int) else 1
+        sizes = [size for size in (band * turns, rows * turns) if isinstance(size, int)]
+        grain = math.gcd(*sizes) if len(sizes) == 2 else 1
         emit_store(
             frame, store, target, (frame.scalar(first * turns), frame.scalar(last * turns), grain)
         )

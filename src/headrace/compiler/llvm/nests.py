@@ -232,7 +232,7 @@ def _width(store: Store, target: Target) -> int:
     stored = [node.dtype for node in store.nodes if isinstance(node, ir.Load)] + [
         store.buffer.dtype
     ]
-    floats = [dtype.size for dtype in stored if dtype.is_floating]
+    floats = [max(4, dtype.size) for dtype in stored if dtype.is_floating]
     return target.vector_bytes // max(floats or [min(4, max(dtype.size for dtype in dtypes))])
 
 

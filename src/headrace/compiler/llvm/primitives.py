@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from headrace.compiler.index import Atom, Index, Least, Quotient, at_least_zero, terms_of
 from headrace.compiler.llvm.builder import Builder, Value, integer
 from headrace.core import dtypes
@@ -35,7 +37,7 @@ _INTRINSICS = {"abs": "fabs", "muladd": "fmuladd"} | {
 
 
 def element_of(dtype: DType) -> str:
-    """The type in registers."""
+    """The type in registers. Half types are their bits."""
     return "i1" if dtype.is_bool else stored_as(dtype)
 
 
@@ -44,6 +46,8 @@ def stored_as(dtype: DType) -> str:
 
 
 def constant(dtype: DType, value: Any) -> Value:
+    if dtype in dtypes.HALVES:
+        return integer(int(np.array(value, dtype.numpy).view(np.uint16)), "i16")
     if dtype.is_floating:
         exact = struct.pack(">d", float(dtype.numpy.type(value)))
         return Value(f"0x{exact.hex().upper()}", element_of(dtype))
@@ -98,6 +102,10 @@ def cast(b: Builder, value: Value, source: DType, target: DType) -> Value:
     element = element_of(target)
     if target.is_bool:
         return compute(b, "ne", source, [value, constant(source, 0)])
+    if source is dtypes.float16:
+        return b.convert("fpext", b.convert("bitcast", value, "half"), element)
+    if target is dtypes.float16:
+        return b.convert("bitcast", b.convert("fptrunc", value, "half"), element)
     if source.is_floating and target.is_floating:
         return b.convert("fpext" if target.size > source.size else "fptrunc", value, element)
     if target.is_floating:

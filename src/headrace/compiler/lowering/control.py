@@ -89,7 +89,7 @@ def _case(
     if index.dims:
         raise UnsupportedError("its index is not a scalar")
     if (chosen := index.spec.constant) is not None:
-        return region.call(branches[chosen if 0 <= chosen < len(branches) else -1], inputs)
+        return region.call(branches[int(chosen) if 0 <= chosen < len(branches) else -1], inputs)
     variables: list[Variable] = []
     # For each result's leaf that is an input's leaf, amended: which one, so that it stays in place.
     amended: dict[tuple[int, int], Value] = {}

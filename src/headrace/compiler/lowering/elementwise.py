@@ -162,7 +162,23 @@ LOWERINGS.update(dict.fromkeys(FORMULAS, _elementwise))
 def _cast(out: Output, x: Value, *, DstT: DType, Truncate: bool) -> Element:
     if Truncate and x.dtype.is_floating and DstT.is_floating:
         raise UnsupportedError("it truncates a float")
-    return lambda i: x.at(i).cast(DstT)
+    return lambda i: _narrowed(_widened(x.at(i)), DstT)
+
+
+def _widened(x: Expr) -> Expr:
+    if x.dtype is dtypes.bfloat16:
+        return (x.bitcast(dtypes.uint16).cast(dtypes.uint32) << 16).bitcast(dtypes.float32)
+    return x.cast(dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def _narrowed(x: Expr, dtype: DType) -> Expr:
+    x = x.cast(dtypes.float32) if dtype in dtypes.HALVES else x
+    if dtype is not dtypes.bfloat16:
+        return x.cast(dtype)
+    # bfloat16 is the upper half of float32, rounded to even. Rounding must not carry out of a NaN.
+    bits = x.bitcast(dtypes.uint32)
+    rounded = select(x.differs(x), bits | 1 << 22, bits + 0x7FFF + ((bits >> 16) & 1))
+    return (rounded >> 16).cast(dtypes.uint16).bitcast(dtype)
 
 
 @lowers("Bitcast")

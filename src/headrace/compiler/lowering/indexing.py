@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from headrace.compiler import ir
 from headrace.compiler.index import Datum, Index
@@ -24,7 +25,7 @@ def checked(
     out: Writer, indices: Value, limit: Index, column: tuple[int, ...] = ()
 ) -> Callable[[Sequence[Index]], Index]:
     """Checks the indices, or one column of them, and returns how to use the one at a position."""
-    given = indices.spec.constant
+    given: Any = indices.spec.constant
     given = None if given is None else given[(..., *column)]
     if given is None or not isinstance(limit, int) or ((given < 0) | (given >= limit)).any():
         dims = indices.dims[: len(indices.dims) - len(column)]
@@ -47,7 +48,8 @@ def _start(out: Writer, begin: Value, entry: int, limit: Index, wraps: bool) -> 
 
 
 def _cuts(dims: Dims, bounds: Sequence[Value], masks: dict[str, int]) -> list[Cut]:
-    return resolve_slice(dims, *(bound.spec.sizes() or () for bound in bounds), **masks)
+    begin, end, strides = (bound.spec.sizes() or () for bound in bounds)
+    return resolve_slice(dims, begin, end, strides, **masks)
 
 
 def _source(
