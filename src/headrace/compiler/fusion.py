@@ -22,8 +22,8 @@ from headrace.compiler.index import (
 from headrace.compiler.ir import Block, Buffer, Expr, Load, Store
 
 # Bounds the size of one kernel, and with it compile time and the depth of recursion.
-MOST_NODES = 240
-MOST_DEPTH = 24
+MOST_NODES = 900
+MOST_DEPTH = 120
 # Arithmetic worth repeating to save a store and a load.
 CHEAP = 2
 LONG_EPILOGUE = 16

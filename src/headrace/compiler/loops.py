@@ -91,7 +91,7 @@ def _coalesced(store: Store) -> Store:
     return store
 
 
-def _in_blocks(store: Store) -> list[Store]:
+def _in_blocks(store: Store, again: bool = True) -> list[Store]:
     """Splits a long reduction into one over blocks of its outer loop, and one over the blocks."""
     reduction = store.reduction
     if reduction is None or (rows := _block_rows(store, reduction)) is None:
@@ -111,13 +111,15 @@ def _in_blocks(store: Store) -> list[Store]:
     offset = flatten([loop.index for loop in loops], dims)
     partials = Store(partial, (offset,), loops, replace(reduction, ranges=ranges, body=body))
 
-    again = Range(blocks.extent)
+    block = Range(blocks.extent)
     total = replace(
-        reduction, ranges=(again,), body=partial[(substitute(offset, {blocks: again.index}),)]
+        reduction, ranges=(block,), body=partial[(substitute(offset, {blocks: block.index}),)]
     )
     totals = store.with_reduction(total)
     first_pass = _in_blocks(partials) if rows == 1 else [partials]
-    return first_pass + (_in_blocks(totals) if isinstance(again.extent, int) else [totals])
+    # A run-time length is split twice, whatever it turns out to be.
+    further = again or isinstance(block.extent, int)
+    return first_pass + (_in_blocks(totals, again=False) if further else [totals])
 
 
 def runs_along(reduction: ir.Reduce) -> bool:
@@ -143,7 +145,9 @@ def _block_rows(store: Store, reduction: ir.Reduce) -> int | None:
         most = max(_CONTRACTED, terms * 2 * results // operands)
     else:
         most = _ALONG if runs_along(reduction) else _ACROSS
+    # At a run-time length, blocks are there for accuracy, or to give threads something to share.
     open_ended = not isinstance(reduction.ranges[0].extent, int) and not _is_contraction(reduction)
+    open_ended &= reduction.primitive == "add" or not store.ranges
     if terms <= 4 * most and not open_ended:
         return None
     rows = max(1, most * turns // terms)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,17 @@ Shapes = tuple[Any, ...]
 _MOST_VARIANTS, _MOST_LAUNCHES = 64, 4096
 # LLVM's bindings are not thread-safe, and tracing is bound by the GIL anyway.
 _COMPILING = threading.RLock()
+
+
+@contextmanager
+def _deeper_stack() -> Iterator[None]:
+    """Passes recurse over expressions, whose depth fusion bounds, however deep the caller is."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + 4000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 class StuckError(Exception):
@@ -83,7 +96,7 @@ class Segment:
                     if launch.region.updated or launch.region.replaced:
                         return self._run(key, launch, values, given)
                     break
-            with _COMPILING:
+            with _COMPILING, _deeper_stack():
                 self._prepare(key, values)
         return self._run(key, launch, values, given)
 

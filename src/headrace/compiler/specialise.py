@@ -42,9 +42,9 @@ from headrace.graph.operation import Operation
 
 FIRST_CAPACITY = 16
 # The core ops that do no arithmetic on their elements.
-MOVES_HALVES = frozenset(
-    ["Cast", "Bitcast", "SelectV2", "Reshape", "Transpose", "BroadcastTo", "ConcatV2", "Pack", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad", "GatherV2", "GatherNd", "TensorScatterUpdate"]
-)
+MOVES_HALVES = {"Cast", "Bitcast", "SelectV2", "Reshape", "Transpose", "BroadcastTo", "ConcatV2"}
+MOVES_HALVES |= {"Pack", "PadV2", "Slice", "StridedSlice", "StridedSliceGrad", "GatherV2"}
+MOVES_HALVES |= {"GatherNd", "TensorScatterUpdate"}
 
 
 @dataclass

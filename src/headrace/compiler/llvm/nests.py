@@ -37,18 +37,20 @@ def emit_store(
     frame.b.forget_loads()
     width = _width(store, target)
     along = _vector_loop(store, width)
-    limits = {loop: (integer(0), frame.scalar(loop.extent), _grain(loop)) for loop in store.ranges}
-    if band and store.ranges and not store.combine:
-        limits[store.ranges[0]] = band
+
+    def limits(loop: Range) -> tuple[Value, Value, int]:
+        if band and loop is store.ranges[0] and not store.combine:
+            return band
+        return integer(0), frame.scalar(loop.extent), _grain(loop)
 
     def innermost() -> None:
-        if along in limits:
+        if along is not None and along in store.ranges:
             chains = _chains(store.nodes) if store.reduction or cost(store.nodes) > _LIGHT else 1
             sweep(
                 frame,
                 Point(frame),
                 along,
-                limits[along],
+                limits(along),
                 width,
                 chains,
                 lambda points: finish(store, points),
@@ -68,7 +70,7 @@ def emit_store(
             frame.variables[loops[0]] = i
             outer(loops[1:])
 
-        frame.b.loop(*limits[loops[0]][:2], 1, turn)
+        frame.b.loop(*limits(loops[0])[:2], 1, turn)
 
     outer([loop for loop in store.ranges if loop is not along])
 
