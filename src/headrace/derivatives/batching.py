@@ -24,7 +24,8 @@ from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Spec
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, gather, movement
-from headrace.ops.sizes import in_dtype, shape_of, sizes, static_axis, static_rank
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import shape_of, sizes, static_axis, static_rank
 
 Size = Any  # An int, or a scalar int32 tensor.
 
@@ -104,7 +105,7 @@ def _value(x: Tensor) -> Tensor:
 
 
 def _prefixed(first: Any, vector: Tensor) -> Tensor:
-    head = in_dtype(convert(first), _shared(vector).dtype)
+    head = cast_to(convert(first), _shared(vector).dtype)
     return movement.concat([movement.reshape(head, [1]), movement.reshape(vector, [-1])], 0)
 
 
@@ -174,7 +175,7 @@ def _along_axes(op: Op, size: Size, x: Tensor, axes: Tensor, **attrs: Any) -> Te
 
 
 def _shifted(axes: Tensor) -> Tensor:
-    return _shared(axes) + in_dtype(axes >= 0, axes.dtype)
+    return _shared(axes) + cast_to(axes >= 0, axes.dtype)
 
 
 @_rule("Reshape")
@@ -227,7 +228,7 @@ def _whole_first_axis(bounds: Sequence[Tensor], masks: dict[str, int]) -> tuple[
 def _strided_slice(op: Op, size: Size, x: Tensor, *bounds: Tensor, **masks: int) -> Tensor:
     begin = bounds[0]
     if isinstance(begin, Batched) and begin.shape == [1] and masks["shrink_axis_mask"] == 1:
-        index, length = in_dtype(begin.value[:, 0], dtypes.int32), sizes(_value(x))[_has_batch(x)]
+        index, length = cast_to(begin.value[:, 0], dtypes.int32), sizes(_value(x))[_has_batch(x)]
         index = OPS["SelectV2"](index < 0, index + length, index)
         return _gather(gather.gather, size, x, Batched(index), convert(0), batch_dims=0)
     bounds, masks = _whole_first_axis(bounds, masks)
@@ -261,7 +262,7 @@ def _gather(
 
 def _with_example_numbers(size: Size, indices: Tensor) -> Tensor:
     batch = whole(size, indices)
-    numbers = Batched(in_dtype(creation.range_(0, size, 1), indices.dtype))
+    numbers = Batched(cast_to(creation.range_(0, size, 1), indices.dtype))
     column = movement.broadcast_to(_aligned(numbers, static_rank(indices)), [*sizes(batch)[:-1], 1])
     return movement.concat([column, batch], -1)
 

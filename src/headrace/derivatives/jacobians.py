@@ -11,7 +11,8 @@ from headrace.derivatives import sums
 from headrace.derivatives.tape import Tape
 from headrace.derivatives.vectorize import vectorized
 from headrace.ops import creation, movement
-from headrace.ops.sizes import in_dtype, shape_of, size_along
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import shape_of, size_along
 
 
 def _rows(
@@ -24,7 +25,7 @@ def _rows(
     numbers = creation.range_(0, count, 1)
 
     def row(number: Tensor) -> list[Tensor | None]:
-        chosen = movement.reshape(in_dtype(OPS["Equal"](numbers, number), target.dtype), shape)
+        chosen = movement.reshape(cast_to(OPS["Equal"](numbers, number), target.dtype), shape)
         seed = movement.broadcast_to(chosen, shape_of(target))
         grads = tape.gradients([(target, seed)], sources)
         return [None if grad is None else sums.dense(grad) for grad in grads]

@@ -18,7 +18,8 @@ from headrace.core.tensor import Tensor
 from headrace.derivatives.tape import LOOP_RULES, Backward, Grads, apply_op_rule
 from headrace.ops import creation, movement, scatter, slicing
 from headrace.ops.cuts import resolve_slice
-from headrace.ops.sizes import in_dtype, size_along, static_axis, static_rank
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import size_along, static_axis, static_rank
 
 # Takes the gradient, the total, and the op's other inputs and attributes. Gives the rows of
 # coordinates and the updates, or None if the usual gradient will do.
@@ -56,7 +57,7 @@ def _on_grid(grad: Tensor, total: Tensor, axes: Sequence[Tensor]) -> tuple[Tenso
     """For a piece that takes the given vector of positions from each of the leading axes."""
     rank, lengths = len(axes), [size_along(positions, 0) for positions in axes]
     columns = [
-        movement.reshape(in_dtype(positions, dtypes.int32), [-1] + [1] * (rank - 1 - axis))
+        movement.reshape(cast_to(positions, dtypes.int32), [-1] + [1] * (rank - 1 - axis))
         for axis, positions in enumerate(axes)
     ]
     coordinates = OPS["Pack"]([movement.broadcast_to(c, lengths) for c in columns], axis=rank)
@@ -83,7 +84,7 @@ def _strided_slice(
         if cut.kept:
             axes.append(slicing.strided_slice(_all_of(total, cut.axis), *own, **open_ends))
         else:
-            axes.append(in_dtype(own[0], dtypes.int32) % size_along(total, cut.axis))
+            axes.append(cast_to(own[0], dtypes.int32) % size_along(total, cut.axis))
         if not (cut.kept and cut.step == 1 and all(open_ends.values())):
             needed = len(axes)
     return _on_grid(grad, total, axes[:needed]) if needed else None
@@ -92,7 +93,7 @@ def _strided_slice(
 def _slice(
     grad: Tensor, total: Tensor, begin: Tensor, size: Tensor
 ) -> tuple[Tensor, Tensor] | None:
-    rank, starts = static_rank(total), in_dtype(begin, dtypes.int32)
+    rank, starts = static_rank(total), cast_to(begin, dtypes.int32)
     while (
         rank and grad.shape[rank - 1] is not None and grad.shape[rank - 1] == total.shape[rank - 1]
     ):

@@ -64,11 +64,6 @@ def shape_of(x: Tensor, dtype: DType = dtypes.int32) -> Tensor:
     return OPS["Shape"](x, out_type=dtype)
 
 
-def in_dtype(x: Tensor, dtype: DType) -> Tensor:
-    """Casts, unless the tensor has that dtype already."""
-    return x if x.dtype is dtype else OPS["Cast"](x, DstT=dtype)
-
-
 def unbroadcast(grad: Tensor, x: Tensor) -> Tensor:
     """Sums a gradient over the axes along which x was broadcast, so that it has x's shape."""
     wide, narrow = grad.shape._dims, x.shape._dims

@@ -16,7 +16,8 @@ from headrace.core.registry import OPS
 from headrace.core.tensor import EagerTensor, executing_eagerly
 from headrace.graph.branches import cond
 from headrace.graph.carried import here
-from headrace.ops.sizes import in_dtype, size_along
+from headrace.ops.elementwise import cast_to
+from headrace.ops.sizes import size_along
 from headrace.tracing.autograph.iteration import Counter, Zipped, source_of
 from headrace.tracing.autograph.rewrite import FRAME, RUNTIME
 from headrace.tracing.autograph.staging import as_condition, is_staged
@@ -77,7 +78,7 @@ def _number(builtin: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
     def overload(*args: Any, **kwargs: Any) -> Any:
         if len(args) != 1 or kwargs or not is_staged(args[0]):
             return builtin(*args, **kwargs)
-        return in_dtype(convert(args[0]), dtype)
+        return cast_to(convert(args[0]), dtype)
 
     return overload
 
