@@ -1,7 +1,5 @@
 """tf.dtypes: the element types."""
 
-from headrace.api.math._limiting import cast, saturate_cast
-from headrace.api.math._pointwise import complex
 from headrace.api.top.basics import double, half
 from headrace.api.top.math import cast, complex, saturate_cast
 from headrace.core.dtypes import (
