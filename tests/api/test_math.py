@@ -216,6 +216,18 @@ def test_shape_arithmetic_keeps_what_is_known():
     assert function.get_concrete_function().outputs[0].shape == [None, 11]
 
 
+def test_equality_of_shapes_that_do_not_broadcast_is_false_in_a_function():
+    vector = tf.TensorSpec([None])
+    function = tf.function(lambda x, y: (x == y, x != y), [vector, vector], autograph=False)
+    assert [bool(answer) for answer in function(tf.ones(2), tf.ones(3))] == [False, True]
+    assert function(tf.ones(2), tf.ones(2))[0].numpy().tolist() == [True, True]
+
+
+def test_a_weighted_count_has_a_gradient():
+    slope = derivative(lambda w: tf.math.bincount([2, 0, 5], w, maxlength=3) * [1.0, 2.0, 3.0])
+    assert slope(tf.ones(3)).numpy().tolist() == [3, 1, 0]
+
+
 def test_names_reach_the_graph():
     @tf.function(autograph=False)
     def function(x):

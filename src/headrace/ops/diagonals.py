@@ -228,8 +228,10 @@ def with_main_diagonal(x: Tensor, diagonal: Tensor) -> Tensor:
 def matrix_band_part(x: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     """Zeroes all but so many diagonals on each side of the main one. A negative count keeps all."""
     row, column = _grid(sizes.size_along(x, -2), sizes.size_along(x, -1))
-    d = elementwise.cast_to(column - row, num_lower.dtype)
-    inside = ((num_lower < 0) | (d >= -num_lower)) & ((num_upper < 0) | (d <= num_upper))
+    (lower,), (upper,) = sizes.static_ints(num_lower), sizes.static_ints(num_upper)
+    inside: Any = True if lower < 0 else row - lower <= column
+    if upper >= 0:
+        inside = inside & (column <= row + upper)
     return elementwise.select(inside, x, creation.zero(x.dtype))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,16 +46,20 @@ def _first_extreme(out: Output, x: Value, dimension: Value, **_: Any) -> Element
     length = x.dims[axis]
     counter = dtypes.int32 if isinstance(length, int) and length < 1 << 31 else dtypes.int64
     compared = dtypes.uint8 if x.dtype.is_bool else x.dtype
-    extreme = out.define(
-        compared,
-        out.dims,
-        lambda i: _over_axes(out.name[3:].lower(), x, [axis], i, lambda j: x.at(j).cast(compared)),
-    )
+    kind = out.name[3:].lower()
+
+    def item(j: Sequence[Index]) -> Expr:
+        value = x.at(j).cast(compared)
+        if not compared.is_floating:
+            return value
+        # NaN is passed over.
+        return ir.select(value.differs(value), -math.inf if kind == "max" else math.inf, value)
+
+    extreme = out.define(compared, out.dims, lambda i: _over_axes(kind, x, [axis], i, item))
 
     def element(position: Position) -> Expr:
         def candidate(j: Sequence[Index]) -> Expr:
-            item = x.at(j).cast(compared)
-            wins = item.equals(extreme[position]) | item.differs(item)
+            wins = item(j).equals(extreme[position])
             return ir.select(wins, ir.position_of(j[axis], counter), counter.max)
 
         return _over_axes("min", x, [axis], position, candidate).cast(out.dtype)
