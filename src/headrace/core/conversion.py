@@ -103,6 +103,8 @@ def _from_tensor_like(value: Any, dtype: DType | None, hint: DType | None) -> Te
             tensor = converter(value, dtype=dtype, name=None, as_ref=False)
             if tensor is not NotImplemented:
                 return tensor
+    if hasattr(type(value), "_type_spec"):
+        raise ValueError(f"A dense tensor is needed here, not a {type(value).__name__}.")
     if isinstance(value, list | tuple) and (first := _first_tensor(value)) is not None:
         target = dtype or convert(first).dtype
         items = [convert(item, None if is_tensor_like(item) else target) for item in value]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError, ResourceExhaustedError
+from headrace.core.overloading import ELEMENTWISE, try_elementwise
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.signature import Attrs, Signature
 from headrace.core.state import state
@@ -35,6 +37,8 @@ class Op:
     Its kernel, body, shape rule and gradients all take arguments in that same form: arrays for the
     kernel, Specs for the shape rule, and tensors for the others.
     """
+
+    is_elementwise = False
 
     def __init__(
         self,
@@ -118,6 +122,10 @@ class Op:
         else:
             for value in inputs:
                 if not isinstance(value, Tensor):
+                    if ELEMENTWISE and self.is_elementwise:
+                        result = try_elementwise(partial(self, name=name, **given), inputs)
+                        if result is not NotImplemented:
+                            return result
                     inputs, attrs = signature.bind(inputs, attrs)
                     break
         outputs = dispatch(Call(self, inputs, attrs, name))

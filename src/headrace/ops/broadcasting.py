@@ -19,6 +19,8 @@ Partial = Callable[..., Tensor]
 class ElementwiseOp(Op):
     """An op that broadcasts its inputs together, and then works on each position alone."""
 
+    is_elementwise = True
+
     def __init__(
         self, kind: Kind, signature: str, function: Callable[..., Any], **options: Any
     ) -> None:

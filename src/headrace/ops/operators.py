@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType
 from headrace.core.op import LARGE
@@ -41,6 +41,7 @@ def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return x, convert(y, hint=x.dtype)
 
 
+@overloading.elementwise(2)
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x + y, which joins strings."""
     try:
@@ -68,15 +69,17 @@ def division_operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return x, y
 
 
+@overloading.elementwise(2)
 def true_divide(x: Any, y: Any, name: str | None = None) -> Tensor:
     return elementwise.real_div(*division_operands(x, y), name=name)
 
 
 def _plain(op_name: str, **attrs: Any) -> Binary:
-    return lambda x, y: OPS[op_name](*operands(x, y), **attrs)
+    return overloading.elementwise(2)(lambda x, y: OPS[op_name](*operands(x, y), **attrs))
 
 
 def _bits(on_bools: str, on_integers: str) -> Binary:
+    @overloading.elementwise(2)
     def apply(x: Any, y: Any) -> Tensor:
         x, y = operands(x, y)
         return OPS[on_bools if x.dtype is dtypes.bool else on_integers](x, y)
@@ -84,6 +87,7 @@ def _bits(on_bools: str, on_integers: str) -> Binary:
     return apply
 
 
+@overloading.elementwise(1)
 def _invert(x: Any) -> Tensor:
     x = convert(x)
     return elementwise.logical_not(x) if x.dtype is dtypes.bool else elementwise.invert(x)
@@ -150,7 +154,7 @@ HOOKS.update(
         "eq": _comparison(_plain("Equal", incompatible_shape_error=False), np.equal),
         "ne": _comparison(_plain("NotEqual", incompatible_shape_error=False), np.not_equal),
         "neg": lambda x: elementwise.neg(x),
-        "abs": lambda x: elementwise.magnitude(convert(x)),
+        "abs": overloading.elementwise(1)(lambda x: elementwise.magnitude(convert(x))),
         "invert": _invert,
     }
 )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.composites.indexed_slices import IndexedSlices
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.tensor import Tensor
@@ -27,6 +27,7 @@ def _on_values(function: Callable[[Tensor], Tensor], x: Any) -> Any:
     return result
 
 
+@overloading.elementwise(1)
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """x in another dtype. Floats become integers by truncation, and imaginary parts are dropped."""
     dtype = as_dtype(dtype)
@@ -40,6 +41,7 @@ def bitcast(input: Any, type: Any, name: str | None = None) -> Tensor:
     return elementwise.bitcast(input, type=as_dtype(type), name=name)
 
 
+@overloading.elementwise(1)
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """A cast in which values out of the new dtype's range become the nearest that are in it."""
     x, dtype = convert(value), as_dtype(dtype)
@@ -59,6 +61,7 @@ def _bound(source: DType, target: DType, end: str) -> Any:
     return np.nextafter(bound, np.zeros_like(bound)) if abs(int(bound)) > abs(exact) else bound
 
 
+@overloading.elementwise(2)
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     """A scalar times a tensor or IndexedSlices."""
     factor = convert(scalar, x.dtype)
@@ -67,6 +70,7 @@ def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
     return _on_values(lambda values: elementwise.mul(factor, values, name=name), x)
 
 
+@overloading.elementwise(1)
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     """t limited to a range, whose ends must broadcast to t's shape."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace.api.math._wrapping import binary, operator, unary
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert, convert_together, is_tensor_like
 from headrace.core.dtypes import as_dtype
 from headrace.core.shapes import TensorShape
@@ -75,11 +75,13 @@ truncatediv = binary("top.math.truncatediv", ops.truncate_div, "x / y, rounded t
 truncatemod = binary("top.math.truncatemod", ops.truncate_mod, "The remainder of truncatediv.")
 
 
+@overloading.elementwise(1)
 def abs(x: Any, name: str | None = None) -> Tensor:
     """The absolute value, which for complex numbers is real."""
     return ops.magnitude(convert(x), name)
 
 
+@overloading.elementwise(1)
 def round(x: Any, name: str | None = None) -> Tensor:
     """The nearest whole number; halves go to the even one."""
     x = convert(x)
@@ -91,16 +93,19 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
     return ops.atan2(y, x, name=name)
 
 
+@overloading.elementwise(2)
 def logical_xor(x: Any, y: Any, name: str | None = "LogicalXor") -> Tensor:
     """x or y, but not both."""
     return ops.logical_and(ops.logical_or(x, y), ~ops.logical_and(x, y), name=name)
 
 
+@overloading.elementwise(2)
 def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x / y, but 0 wherever y is 0. Integers give floats."""
     return ops.div_no_nan(*operators.division_operands(x, y), name=name)
 
 
+@overloading.elementwise(1)
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
     """1 / x, but 0 wherever x is 0."""
     return ops.div_no_nan(1, convert(x), name=name)
@@ -143,6 +148,7 @@ def polyval(coeffs: list[Any], x: Any, name: str | None = None) -> Tensor:
     return value
 
 
+@overloading.elementwise(2)
 def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     """Complex numbers from their parts, which are both float32 or both float64."""
     real, imag = convert_together([real, imag])
@@ -154,11 +160,13 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Tensor:
     return ops.complex(real, imag, Tout=as_dtype(f"complex{16 * real.dtype.size}"), name=name)
 
 
+@overloading.elementwise(1)
 def real(input: Any, name: str | None = None) -> Tensor:
     """The real part."""
     return ops.real_part(_numbers(input, "real"), name)
 
 
+@overloading.elementwise(1)
 def imag(input: Any, name: str | None = None) -> Tensor:
     """The imaginary part, which for real numbers is 0."""
     x = convert(input)
@@ -167,12 +175,14 @@ def imag(input: Any, name: str | None = None) -> Tensor:
     return creation.zeros_like(x, name=name)
 
 
+@overloading.elementwise(1)
 def conj(x: Any, name: str | None = None) -> Tensor:
     """The complex conjugate."""
     x = _numbers(x, "conj")
     return ops.conj(x, name=name) if x.dtype.is_complex else x
 
 
+@overloading.elementwise(1)
 def angle(input: Any, name: str | None = None) -> Tensor:
     """The argument of a complex number; for real numbers, pi where negative and else 0."""
     x = convert(input)

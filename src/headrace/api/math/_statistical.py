@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from headrace.api.math._wrapping import binary, unary
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.tensor import Tensor
@@ -20,11 +20,13 @@ xlogy = binary("math.xlogy", special.xlogy, "x * log(y), but 0 wherever x is 0."
 xlog1py = binary("math.xlog1py", special.xlog1py, "x * log1p(y), but 0 wherever x is 0.")
 
 
+@overloading.elementwise(1)
 def erfcinv(x: Any, name: str | None = None) -> Tensor:
     """The inverse of erfc."""
     return elementwise.mul(ndtri(0.5 * convert(x)), -math.sqrt(0.5), name=name)
 
 
+@overloading.elementwise(1)
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
     """log(sigmoid(x)), without underflow."""
     return elementwise.neg(activations.softplus(-convert(x)), name=name)

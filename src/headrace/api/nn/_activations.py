@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from headrace.api.math._neural import of_features
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
@@ -20,6 +20,7 @@ elu = of_features(
 selu = of_features("nn.selu", activations.selu, "ELU, scaled so as to preserve mean and variance.")
 
 
+@overloading.elementwise(1)
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
     """The features, multiplied by `alpha` where they are negative."""
     features = convert(features)
@@ -35,6 +36,7 @@ def crelu(features: Any, axis: Any = -1, name: str | None = None) -> Tensor:
         return activations.relu(movement.concat([features, -features], axis))
 
 
+@overloading.elementwise(1)
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
     """The features times the standard normal distribution function, or its tanh approximation."""
     with name_scope(name or "Gelu"):
@@ -47,6 +49,7 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
         return 0.5 * x * elementwise.erfc(x * -math.sqrt(0.5))
 
 
+@overloading.elementwise(1)
 def silu(features: Any, beta: Any = 1.0) -> Tensor:
     """features * sigmoid(beta * features), also called swish."""
     x = convert(features)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from headrace.api.math._neural import swap_with_last
+from headrace.core import overloading
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.tensor import Tensor
@@ -68,6 +69,7 @@ def sparse_softmax_cross_entropy_with_logits(
         return _per_row(loss, logits)
 
 
+@overloading.elementwise(2)
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:

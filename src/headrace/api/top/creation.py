@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import constant, convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.registry import OPS
@@ -73,6 +73,7 @@ def _as_shape(shape: Any) -> Tensor:
     return movement.reshape(vector, [1]) if vector.ndim == 0 else vector
 
 
+@overloading.elementwise(1)
 def zeros_like(
     input: Any, dtype: Any = None, name: str | None = None, layout: Any = None
 ) -> Tensor:
@@ -83,6 +84,7 @@ def zeros_like(
     return zeros(shape_of(x), dtype or x.dtype, name or "zeros_like", layout)
 
 
+@overloading.elementwise(1)
 def ones_like(input: Any, dtype: Any = None, name: str | None = None, layout: Any = None) -> Tensor:
     """Ones with the shape and, by default, the dtype of the input."""
     x = convert(input)
