@@ -4,6 +4,7 @@ import typing as _typing
 
 from headrace.alias import replace_tensorflow as replace_tensorflow
 from headrace.api import _loading
+from headrace.core import overloading as _overloading
 from headrace.core.registry import HOOKS, OPS
 
 # The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
@@ -24,6 +25,7 @@ HOOKS.providers += [
     "headrace.tracing.session",
     "headrace.derivatives.symbolic",
 ]
+_overloading.BUILT_IN.providers += ["headrace.api._overloads"]
 
 _loading.NamespaceImporter(__name__).install()
 
@@ -41,6 +43,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import math as math
     from headrace.api import nest as nest
     from headrace.api import nn as nn
+    from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
     from headrace.api import test as test
@@ -48,6 +51,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import version as version
     from headrace.api.top.basics import *  # noqa: F403
     from headrace.api.top.callbacks import *  # noqa: F403
+    from headrace.api.top.composites import *  # noqa: F403
     from headrace.api.top.control_flow import *  # noqa: F403
     from headrace.api.top.creation import *  # noqa: F403
     from headrace.api.top.derivatives import *  # noqa: F403
