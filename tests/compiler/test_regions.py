@@ -52,6 +52,11 @@ def test_updates_that_read_other_elements_see_old_values():
     np.testing.assert_array_equal(b, start)
 
 
+def test_a_variable_that_is_only_returned():
+    a, b = tf.Variable([1.0, 2.0]), tf.Variable(3)
+    assert tf.function(lambda: [b.read_value(), tf.reduce_sum(a)])() == [3, 3]
+
+
 def test_one_variable_passed_twice():
     @tf.function
     def bump(a, b):

@@ -94,7 +94,7 @@ def _coalesced(store: Store) -> Store:
 def _in_blocks(store: Store, again: bool = True) -> list[Store]:
     """Splits a long reduction into one over blocks of its outer loop, and one over the blocks."""
     reduction = store.reduction
-    if reduction is None or (rows := _block_rows(store, reduction)) is None:
+    if reduction is None or (rows := _block_rows(store, reduction, again)) is None:
         return [store]
     first, *rest = reduction.ranges
     blocks = Range(ceil_div(first.extent, rows))
@@ -134,7 +134,7 @@ def _is_contraction(reduction: ir.Reduce) -> bool:
     return pair is not None and len({ranges_in(load.position[0]) for load in pair}) == 2
 
 
-def _block_rows(store: Store, reduction: ir.Reduce) -> int | None:
+def _block_rows(store: Store, reduction: ir.Reduce, first_pass: bool) -> int | None:
     """How many turns of the reduction's outer loop make a block, or None to leave it whole."""
     length = product(loop.extent for loop in reduction.ranges)
     terms, turns = nominal(length), nominal(reduction.ranges[0].extent)
@@ -144,7 +144,7 @@ def _block_rows(store: Store, reduction: ir.Reduce) -> int | None:
         results = nominal(product(loop.extent for loop in store.ranges))
         most = max(_CONTRACTED, terms * 2 * results // operands)
     else:
-        most = _ALONG if runs_along(reduction) else _ACROSS
+        most = _ALONG if first_pass and runs_along(reduction) else _ACROSS
     # At a run-time length, blocks are there for accuracy, or to give threads something to share.
     open_ended = not isinstance(reduction.ranges[0].extent, int) and not _is_contraction(reduction)
     open_ended &= reduction.primitive == "add" or not store.ranges

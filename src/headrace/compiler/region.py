@@ -66,32 +66,29 @@ class Region:
         self._final: list[tuple[Buffer, Value]] = []
         self._places: dict[int, int] = {}
 
-        self.read: list[int | Cell] = []
-        self.updated: list[int | Cell] = []
-        self.replaced: list[_Written] = []
-        read, updated = [], []
+        updated, self.replaced = [], []
         for variable in region.variables.values():
             old, new = variable.initial, region.value_of(variable)
-            if old is not None and new is not None and new is not old and new.dims == old.dims:
-                self.updated.append(variable.source)
-                updated.append(old.buffer)
-                self._final.append((old.buffer, new))
+            if new is None or new is old:
                 continue
-            if old is not None and "buffer" in vars(old):
-                self.read.append(variable.source)
-                read.append(old.buffer)
-            if new is not None and new is not old:
+            if old is not None and new.dims == old.dims:
+                updated.append(variable)
+                self._final.append((old.buffer, new))
+            else:
                 self.replaced.append(_Written(variable.source, self._result(new)))
         self.outputs = [self._output(tensor) for tensor in outputs]
         self.plain = self.outputs == list(range(len(self.results)))
         region.update(self._final)
-
-        block = region.scope.block
-        self.inputs, self.constants = list(inputs), list(region.constants.values())
-        external = [*inputs.values(), *region.constants, *read, *updated, *self.results]
-        self.native = compiled(block, external)
-        self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
         del self._final, self._places
+
+        used = {v: v.initial.made for v in region.variables.values() if v.initial is not None}
+        read = [variable for variable, buffer in used.items() if buffer and variable not in updated]
+        self.read, self.updated = [v.source for v in read], [v.source for v in updated]
+        self.inputs, self.constants = list(inputs), list(region.constants.values())
+        held = filter(None, map(used.get, read + updated))
+        block = region.scope.block
+        self.native = compiled(block, [*inputs.values(), *region.constants, *held, *self.results])
+        self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
 
     def _result(self, value: Value) -> int:
         if id(value) not in self._places:

@@ -53,17 +53,20 @@ class Value(Tensor):
         assert spec.dims is not None
         self.spec, self.dtype, self.sizes = spec, spec.dtype, spec.dims
         self.dims = as_indices(spec.dims)
+        self.made: Buffer | None = None
         self._make, self.origins, self.source = make, origins, source
 
     @staticmethod
     def held_in(buffer: Buffer, sizes: Sequence[Any]) -> Value:
         return Value(Spec(buffer.dtype, tuple(sizes)), lambda: buffer)
 
-    @cached_property
+    @property
     def buffer(self) -> Buffer:
         if self.dtype not in NATIVE_DTYPES:
             raise UnsupportedError(f"it works on {self.dtype.name}")
-        return self._make()
+        if self.made is None:
+            self.made = self._make()
+        return self.made
 
     @property
     def empty(self) -> bool:

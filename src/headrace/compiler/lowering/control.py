@@ -154,18 +154,15 @@ def _amended_inputs(
     inputs: Sequence[Tensor], results: Sequence[Sequence[Tensor]]
 ) -> dict[tuple[int, int], Value]:
     """Results that some branch makes by scattering into an input which no result is otherwise."""
-    given = {
-        leaf.buffer: leaf
-        for x in inputs
-        for leaf in leaves(x)
-        if isinstance(leaf, Value) and "buffer" in vars(leaf)
-    }
+    given = {leaf.made: leaf for x in inputs for leaf in leaves(x) if isinstance(leaf, Value)}
     uses: dict[Buffer, set[tuple[int, int]]] = {}
     scattered = set()
     for outputs in results:
         for number, output in enumerate(outputs):
             for place, leaf in enumerate(leaves(output)):
-                root = buffer = vars(leaf).get("buffer")
+                root = buffer = (
+                    leaf.buffer if isinstance(leaf, Value) and leaf.dtype.is_numeric else None
+                )
                 while root is not None and root not in given:
                     root = root.base
                 if root is not None:
