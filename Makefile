@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint parity
+
+demo: $(VENV)/has-demo
+	$(BIN)/headrace run examples/digits.py
+
+# The comparisons with real TensorFlow are skipped until `make parity` has installed it.
+test: $(VENV)/has-test
+	$(BIN)/pytest -q -n auto
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+parity: $(VENV)/has-parity
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable ".[$*]"
+	touch $@
