@@ -20,7 +20,7 @@ class Layer(tf.Module):
         self.bias = tf.Variable(tf.zeros(shape[-1]))
 
     def __call__(self, x):
-        if x.shape.rank == 4:
+        if len(x.shape) == 4:
             return tf.nn.conv2d(x, self.weights, strides=1, padding="SAME") + self.bias
         return x @ self.weights + self.bias
 
