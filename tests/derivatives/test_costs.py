@@ -145,6 +145,15 @@ def test_each_vectorized_example_draws_its_own_numbers():
     assert len(np.unique(draws)) == 10
 
 
+def test_a_vectorized_function_may_branch_in_python_and_return_slices():
+    def function(x):
+        if x > 0:
+            x = x * x
+        return tf.IndexedSlices(x[None], tf.constant([1]), tf.constant([2]))
+
+    assert tf.vectorized_map(function, tf.constant([-1, 3])).numpy().tolist() == [[0, -1], [0, 9]]
+
+
 def test_a_vectorized_function_keeps_its_custom_gradient():
     v, x = tf.Variable(2.0), tf.constant([1.0, 2.0, 3.0])
 

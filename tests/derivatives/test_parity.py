@@ -155,7 +155,7 @@ def custom_gradients(tf):
     results = []
     for wrap in (lambda f: f, tf.function):
         function = wrap(lambda x, y: Model().clipped(scaled(x, y)[0]))
-        tape, z, x, y = recorded(tf, function, MATRIX, MATRIX)
+        tape, z, x, _ = recorded(tf, function, MATRIX, MATRIX)
         results.append(tape.gradient(z, [x, v]))
     return results
 

@@ -9,15 +9,13 @@ from ops import modes
 from ops.sample import load_samples
 from parity import assert_close
 
-# Each op's first sample, and all those of the ops that have a batching rule of their own.
-SAMPLES = [
-    sample
-    for sample in load_samples()
-    if not sample.raises and sample.inputs and (sample.sweep or sample.op_name in RULES)
-]
+SAMPLES = [s for s in load_samples() if not s.raises and s.inputs and not s.op.stateful]
+DIFFERENTIABLE = [s for s in SAMPLES if s.sweep and s.op.differentiable]
+# Other ops are elementwise, or go through their bodies or a loop, which a few of them show.
+BATCHED = [s for s in SAMPLES if s.op_name in {*RULES, "SelectV2", "Einsum", "OneHot", "Svd"}]
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.op.differentiable and s.sweep], ids=repr)
+@pytest.mark.parametrize("sample", DIFFERENTIABLE, ids=repr)
 def test_forward_mode_is_the_transpose_of_reverse_mode(sample):
     primals = list(filter(modes.is_inexact, sample.inputs))
     seeds, tangents = modes.directions(sample.call(sample.inputs), 1), modes.directions(primals, 2)
@@ -39,7 +37,7 @@ def second_example(x):
     return np.flip(np.asarray(x)) if modes.is_inexact(x) else np.asarray(x)
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if not s.op.stateful], ids=repr)
+@pytest.mark.parametrize("sample", BATCHED, ids=repr)
 def test_vectorized_op_matches_a_loop(sample):
     data = [at for at, arg in enumerate(sample.args) if not sample.is_structural(arg)]
     for varied in {(*data,), (*data[:1],), (*data[-1:],)} - {()}:

@@ -31,7 +31,7 @@ class ForwardAccumulator:
             tangent = convert(tangent, spec.dtype)
             if not spec.shape.is_compatible_with(tangent.shape):
                 raise ValueError(
-                    f"A primal of shape {spec.shape} cannot have a tangent of shape {tangent.shape}."
+                    f"A primal of shape {spec.shape} cannot have a tangent of {tangent.shape}."
                 )
             self._accumulator[primal] = tangent
 

@@ -119,7 +119,8 @@ class Split:
         with self.forward.as_default():
             self._measured = {key: _measure(key[0], x) for key, x in measures.items()}
         self._free = free
-        self.forward.outputs += [*plan.at_hand_of(saved), *plan.lacking, *self._measured.values()]
+        saved = [tensor for tensor in saved if id(tensor) in plan.needed]
+        self.forward.outputs += [*saved, *plan.lacking, *self._measured.values()]
 
     def _choose(
         self, used: set[int], fixed: set[int], cheap: Callable[[Operation], bool]
@@ -143,10 +144,11 @@ class Split:
                 elif cheap(operation):
                     free.update(outputs)
             for tensor in operation.outputs:
-                if id(tensor) not in free and (id(tensor) in used or _is_constant(tensor)):
+                if _is_constant(tensor):
                     free.add(id(tensor))
-                    if not _is_constant(tensor):
-                        saved.append(tensor)
+                elif id(tensor) in used and id(tensor) not in free:
+                    free.add(id(tensor))
+                    saved.append(tensor)
         return saved, free
 
     def _draft(self, request: Request, surveying: bool) -> FuncGraph:
@@ -223,12 +225,9 @@ class _Plan:
         self.measures: list[tuple[Operation, SymbolicTensor]] = []
         self._forward, self._at_hand, self._free = forward, at_hand, free
         self._outer = {id(slot): outer for outer, slot in draft.captures}
-        self._needed = {id(self._origin(tensor)) for tensor in draft.outputs}
+        self.needed = {id(self._origin(tensor)) for tensor in draft.outputs}
         self.draft_operations = [op for op in draft.needed_operations() if self._must_run(op)]
         self.again = [op for op in reversed(forward.operations) if self._must_run_again(op)][::-1]
-
-    def at_hand_of(self, tensors: Iterable[SymbolicTensor]) -> list[SymbolicTensor]:
-        return [tensor for tensor in tensors if id(tensor) in self._needed]
 
     def _origin(self, tensor: Tensor) -> Any:
         return self._outer.get(id(tensor), tensor)
@@ -242,11 +241,11 @@ class _Plan:
             if id(inputs[0]) not in self._free:
                 self.measures.append((operation, inputs[0]))
                 return False
-        self._needed.update(map(id, inputs))
+        self.needed.update(map(id, inputs))
         return True
 
     def _must_run_again(self, operation: Operation) -> bool:
-        needed = [y for y in operation.outputs if id(y) in self._needed]
+        needed = [y for y in operation.outputs if id(y) in self.needed]
         needed = [y for y in needed if id(y) not in self._at_hand]
         if all(map(_is_constant, needed)):
             self.constants += needed

@@ -26,6 +26,7 @@ from headrace.graph.graph import Graph, current_graph
 from headrace.graph.operation import SymbolicTensor
 from headrace.graph.scopes import name_scope
 from headrace.ops.sizes import shape_of, size_along
+from headrace.tracing.autograph import converted
 
 __all__ = [
     "AggregationMethod",
@@ -190,7 +191,7 @@ def vectorized_map(
         remaining = iter(rows)
         pairs = zip(tensors, shared, strict=True)
         example = [x[0] if single else next(remaining) for x, single in pairs]
-        results = fn(nest.pack_sequence_as(elems, example))
+        results = converted(fn)(nest.pack_sequence_as(elems, example))
         return nest.map_structure(lambda y: convert(y) if is_tensor_like(y) else y, results)
 
     return vectorized(on_example, size, batches, fallback_to_while_loop)
