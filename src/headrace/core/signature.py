@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.core import dtypes
-from headrace.core.conversion import convert, convert_together
+from headrace.core.conversion import as_array, constant, convert, convert_together
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.tensor import Tensor
@@ -72,6 +72,7 @@ class Signature:
             for name in (arg.type, arg.count)
             if name and (name in self.declared or arg.count is not None) and self._is_attr(name)
         ]
+        self._type_count = len({arg.type for arg in self.inputs})
         self._checked: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def _is_attr(self, name: str) -> bool:
@@ -94,6 +95,8 @@ class Signature:
         """Converts the arguments, and flattens lists, whose lengths join the attributes."""
         if len(values) != len(self.inputs):
             raise TypeError(f"{self.name} takes {len(self.inputs)} inputs, not {len(values)}.")
+        if not self.takes_lists and (tensors := self._with_numbers(values)) is not None:
+            return tensors, attrs
         flat: list[Any] = []
         sharing: dict[str, list[int]] = {}
         for arg, value in zip(self.inputs, values, strict=True):
@@ -117,6 +120,23 @@ class Signature:
                 for position, tensor in zip(positions, convert_together(group, hint), strict=True):
                     flat[position] = tensor
         return tuple(flat), attrs
+
+    def _with_numbers(self, values: Sequence[Any]) -> tuple[Tensor, ...] | None:
+        """A short cut for the commonest mix: each Python number shares its type with a tensor."""
+        found: dict[str, DType] = {}
+        for arg, value in zip(self.inputs, values, strict=True):
+            if isinstance(value, Tensor):
+                found.setdefault(arg.type, value.dtype)
+            elif type(value) not in (float, int):
+                return None
+        if len(found) != self._type_count:
+            return None
+        return tuple(
+            [
+                value if isinstance(value, Tensor) else constant(*as_array(value, found[arg.type]))
+                for arg, value in zip(self.inputs, values, strict=True)
+            ]
+        )
 
     def _usual(self, type_name: str) -> DType | None:
         """The dtype for plain values where only integers will do, so that [] is an index too."""

@@ -8,13 +8,28 @@ to which those above the main diagonal are pushed, and then the side for those b
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import ALL, INDEX, NUMBERS
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op
-from headrace.core.spec import UNKNOWN, Dim, Dims, Spec, differ, known, larger, merge_dims, smaller
+from headrace.core.spec import (
+    UNKNOWN,
+    Array,
+    Dim,
+    Dims,
+    Spec,
+    differ,
+    known,
+    larger,
+    merge_dims,
+    smaller,
+)
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, sizes
 from headrace.ops.arguments import scalar_of, vector_of
@@ -90,6 +105,38 @@ def _unpacked(band: Tensor, k: Tensor, rows: Any, columns: Any, rest: Tensor, al
     return elementwise.select(inside, placed, rest)
 
 
+def _runs(k: Array, rows: int, columns: int, align: str) -> Iterator[tuple[slice, int, slice]]:
+    """For each diagonal: where it is in a flattened matrix, its packed row, and where in that."""
+    low, high = int(k.flat[0]), int(k.flat[-1])
+    longest, (above, below) = min(rows + min(high, 0), columns - max(low, 0)), align.split("_")
+    for d in range(low, high + 1):
+        length, first = min(rows + min(d, 0), columns - max(d, 0)), max(d, -d * columns)
+        indent = longest - length if (above if d > 0 else below) == "RIGHT" else 0
+        in_matrix = slice(first, first + length * (columns + 1), columns + 1)
+        yield in_matrix, high - d, slice(indent, indent + length)
+
+
+def _filled(padding: Array, dims: Dims | None) -> Array:
+    result = np.empty(dims or (), padding.dtype)
+    result[...] = padding
+    return result
+
+
+def _written(x: Array, band: Array, k: Array, align: str) -> Array:
+    """x, a new contiguous array, after the band has been written into it."""
+    *batch, rows, columns = x.shape
+    flat = x.reshape(*batch, rows * columns)
+    band = band if band.ndim == x.ndim else band[..., None, :]
+    for in_matrix, row, in_row in _runs(k, rows, columns, align):
+        flat[..., in_matrix] = band[..., row, in_row]
+    return x
+
+
+def _specs(*arrays: Array) -> Iterator[Spec]:
+    """Of arrays whose dtypes do not matter to a shape rule."""
+    return (Spec(dtypes.int32, x.shape, x) for x in arrays)
+
+
 @composite_op("MatrixDiagPartV3(input: T, k: int32, padding_value: T) -> diagonal: T", T=ALL)
 def matrix_diag_part(x: Tensor, k: Tensor, padding: Tensor, *, align: str = "RIGHT_LEFT") -> Tensor:
     """A diagonal or a packed band of each matrix."""
@@ -106,6 +153,17 @@ def matrix_diag_part(x: Tensor, k: Tensor, padding: Tensor, *, align: str = "RIG
     place = elementwise.select(d >= 0, d, -d * columns) + place * (columns + 1)
     picked = gather.gather(_flattened(x), elementwise.select(inside, place, 0), -1)
     return elementwise.select(inside, picked, padding)
+
+
+@matrix_diag_part.kernel
+def _matrix_diag_part_kernel(x: Array, k: Array, padding: Array, *, align: str) -> Array:
+    *batch, rows, columns = x.shape
+    result = _filled(padding, _matrix_diag_part_shape(*_specs(x, k, padding), align=align))
+    flat = x.reshape(*batch, rows * columns)
+    band = result if result.ndim == x.ndim else result[..., None, :]
+    for in_matrix, row, in_row in _runs(k, rows, columns, align):
+        band[..., row, in_row] = flat[..., in_matrix]
+    return result
 
 
 @matrix_diag_part.shape
@@ -126,6 +184,9 @@ def matrix_set_diag(x: Tensor, band: Tensor, k: Tensor, *, align: str = "RIGHT_L
     """The matrices with a diagonal or a band replaced."""
     *_, rows, columns = sizes.sizes(x)
     return _unpacked(band, k, rows, columns, x, align)
+
+
+matrix_set_diag.kernel(lambda x, band, k, align: _written(x.copy(), band, k, align))
 
 
 @matrix_set_diag.shape
@@ -173,6 +234,12 @@ def matrix_diag(
     rows = select(square, side, elementwise.maximum(num_rows, rows))
     columns = select(square, side, elementwise.maximum(num_cols, columns))
     return _unpacked(band, k, rows, columns, padding, align)
+
+
+@matrix_diag.kernel
+def _matrix_diag_kernel(band: Array, k: Array, *rest: Array, align: str) -> Array:
+    dims = _matrix_diag_shape(*_specs(band, k, *rest), align=align)
+    return _written(_filled(rest[-1], dims), band, k, align)
 
 
 @matrix_diag.shape
@@ -233,6 +300,14 @@ def matrix_band_part(x: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     if upper >= 0:
         inside = inside & (column <= row + upper)
     return elementwise.select(inside, x, creation.zero(x.dtype))
+
+
+@matrix_band_part.kernel
+def _matrix_band_part_kernel(x: Array, num_lower: Array, num_upper: Array) -> Array:
+    rows, columns = x.shape[-2:]
+    lower, upper = (rows + columns if count < 0 else int(count) for count in (num_lower, num_upper))
+    d = np.arange(columns) - np.arange(rows)[:, None]
+    return np.where((d >= -lower) & (d <= upper), x, creation.zeros_array((), x.dtype))
 
 
 @matrix_band_part.shape

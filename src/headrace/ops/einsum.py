@@ -8,18 +8,21 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from headrace.core.dtypes import NUMBERS
 from headrace.core.errors import InvalidArgumentError, NotStaticError
 from headrace.core.op import composite_op
-from headrace.core.spec import UNKNOWN, Dim, Dims, Spec, broadcast_dims, differ
+from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, broadcast_dims, differ
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, elementwise, matmul, movement, reductions, sizes
+from headrace.ops import creation, elementwise, matmul, movement, numerics, reductions, sizes
 from headrace.ops.broadcasting import conjugate
 
 # A letter of an equation. The axes that an ellipsis stands for are -n, ..., -1, so that they line
 # up from the right, as in broadcasting.
 Labels = tuple[Hashable, ...]
 
+_WORTH_PLANNING = 1 << 17
 _TERM = re.compile(r"[^.,>\-]*(\.\.\.)?[^.,>\-]*")
 
 
@@ -53,11 +56,33 @@ def _expanded(term: str, count: int) -> Labels:
     return (*before, *range(-count, 0), *after)
 
 
-@composite_op("Einsum(inputs: N*T) -> output: T", T=NUMBERS)
+@composite_op("Einsum(inputs: N*T) -> output: T", T=NUMBERS, compiled_from=4096)
 def einsum(inputs: Sequence[Tensor], *, equation: str) -> Tensor:
     """Sums over the labels that the output lacks. A repeated label means a diagonal."""
     terms, result = _labels(equation, tuple(x.ndim for x in inputs))
     return _spread(contract(inputs, terms, _distinct(result)), result)
+
+
+@einsum.kernel
+def _einsum_kernel(inputs: Sequence[Array], *, equation: str) -> Array:
+    terms, result = _labels(equation, tuple([x.ndim for x in inputs]))
+    numbers = {label: number for number, label in enumerate(_distinct(sum(terms, ())))}
+    arguments: list[Any] = []
+    for x, term in zip(inputs, terms, strict=True):
+        arguments += numerics.widened(x), [numbers[label] for label in term]
+    # Planning a BLAS call costs more than a small product does without one.
+    is_large = math.prod([x.size for x in inputs]) > _WORTH_PLANNING
+    values = np.einsum(
+        *arguments, [numbers[label] for label in _distinct(result)], optimize=is_large
+    )
+    if values.ndim == len(result):
+        return values
+    spread = np.zeros(
+        [values.shape[_distinct(result).index(label)] for label in result], values.dtype
+    )
+    positions = np.indices(values.shape, sparse=True)
+    spread[tuple(positions[_distinct(result).index(label)] for label in result)] = values
+    return spread
 
 
 @einsum.shape

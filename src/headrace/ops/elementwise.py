@@ -387,6 +387,7 @@ def mul_no_nan(x: Tensor, y: Tensor) -> Tensor:
 
 
 mul_no_nan.partials(lambda g, z, x, y: mul_no_nan(g, y), lambda g, z, x, y: mul_no_nan(x, g))
+mul_no_nan.kernel(lambda x, y: np.where(y == 0, x.dtype.type(0), x * y))
 
 
 @elementwise_composite("Add(x: T, y: T) -> z: T", T=NUMBERS | STRING)
@@ -445,6 +446,9 @@ def add_n(inputs: Sequence[Tensor]) -> Tensor:
     if len(inputs) < 3:
         return add(*inputs) if len(inputs) == 2 else movement.identity(inputs[0])
     return cast_to(functools.reduce(add, map(widened, inputs)), inputs[0].dtype)
+
+
+add_n.kernel(lambda inputs: functools.reduce(np.add, map(numerics.widened, inputs)))
 
 
 @add_n.shape

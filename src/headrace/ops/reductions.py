@@ -139,7 +139,7 @@ def _search(name: str, find: Callable[..., Any], worst: float) -> Op:
 
     def kernel(x: Array, axis: Array, *, output_type: DType = dtypes.int64) -> Array:
         x = numerics.widened(x)
-        if x.dtype.kind == "f" and (missing := np.isnan(x)).any():
+        if x.dtype.kind == "f" and np.count_nonzero(missing := np.isnan(x)):
             x = np.where(missing, worst, x)
         if axis.ndim or not x.ndim or not x.size or output_type is not dtypes.int64:
             shape(Spec(dtypes.float32, x.shape), Spec.holding(dtypes.int64, axis), output_type)

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert
-from headrace.core.dtypes import INDEX, NUMBERS, REALS, DType
+from headrace.core.dtypes import INDEX, NUMBERS, REALS, DType, as_dtype
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op, composite_op, host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, merge_dims
@@ -33,10 +33,11 @@ def _sorted_op(
     def kernel(data: Array, ids: Array) -> Array:
         if not ids.size:
             return data
-        steps = np.diff(ids, prepend=-1)
-        if ids[0] < 0 or (steps < 0).any():
+        steps = np.ones_like(ids)
+        steps[1:] = ids[1:] - ids[:-1]
+        if ids[0] < 0 or steps.min() < 0:
             raise InvalidArgumentError(f"{name} needs sorted ids of 0 or more, but has {ids}.")
-        starts = np.flatnonzero(steps)
+        starts = steps.nonzero()[0]
         result = np.full((int(ids[-1]) + 1, *data.shape[1:]), empty, data.dtype)
         result[ids[starts]] = combine(numerics.widened(data), starts)
         return result
@@ -83,13 +84,22 @@ def unsorted_segment_min(data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
     return scatter.into_segments(scatter.tensor_scatter_min, highest, data, ids, count)
 
 
+def _combined(combine: np.ufunc, empty: Any, data: Array, ids: Array, count: Array) -> Array:
+    data, kept = numerics.widened(data), ids >= 0
+    rows = ids[kept]
+    check_indices(rows, int(count), "An unsorted segment reduction")
+    result = np.full((int(count), *data.shape[ids.ndim :]), empty, data.dtype)
+    combine.at(result, rows, data[kept])
+    return result
+
+
 @host_op("UnsortedSegmentProd" + _UNSORTED, T=NUMBERS, Tindices=INDEX, Tnumsegments=INDEX)
 def unsorted_segment_prod(data: Array, ids: Array, count: Array) -> Array:
-    data, kept = numerics.widened(data), ids >= 0
-    check_indices(ids[kept], int(count), "UnsortedSegmentProd")
-    result = np.ones((int(count), *data.shape[ids.ndim :]), data.dtype)
-    np.multiply.at(result, ids[kept], data[kept])
-    return result
+    return _combined(np.multiply, 1, data, ids, count)
+
+
+unsorted_segment_max.kernel(lambda x, *rest: _combined(np.maximum, as_dtype(x.dtype).min, x, *rest))
+unsorted_segment_min.kernel(lambda x, *rest: _combined(np.minimum, as_dtype(x.dtype).max, x, *rest))
 
 
 @unsorted_segment_max.shape

@@ -217,6 +217,15 @@ def xlog1py(x: Tensor, y: Tensor) -> Tensor:
     return ops.mul_no_nan(ops.log1p(y), x)
 
 
+def _zero_at_zero(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    return lambda x, y: np.where(x == 0, x.dtype.type(0), function(x, y))
+
+
+xdivy.kernel(_zero_at_zero(np.divide))
+xlogy.kernel(_zero_at_zero(lambda x, y: x * np.log(y)))
+xlog1py.kernel(_zero_at_zero(lambda x, y: x * np.log1p(y)))
+
+
 def _xdivy_by_x(g: Tensor, z: Tensor, x: Tensor, y: Tensor) -> Tensor:
     undefined = ops.equal(x, 0) & ops.equal(y, 0)
     return ops.select(undefined, 0, g / ops.select(undefined, 1, y))
