@@ -1,7 +1,7 @@
 import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
-from ops.sample import Sample, integers, normal
+from ops.sample import Sample, normal
 
 ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 SIGNS = "The signs of the vectors are arbitrary. tests/api/test_linalg.py compares what is not."

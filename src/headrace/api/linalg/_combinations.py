@@ -52,9 +52,13 @@ def product(left: LinearOperator, right: LinearOperator) -> LinearOperator:
             hints |= shared_hints(pair, "is_positive_definite")
         return LinearOperatorDiag(left.diag_part() * right.diag_part(), **hints)
     if isinstance(left, Diagonal) and isinstance(right, LinearOperatorLowerTriangular):
-        return LinearOperatorLowerTriangular(left.diag_part()[..., None] * right.to_dense(), **hints)
+        return LinearOperatorLowerTriangular(
+            left.diag_part()[..., None] * right.to_dense(), **hints
+        )
     if isinstance(left, LinearOperatorLowerTriangular) and isinstance(right, Diagonal):
-        return LinearOperatorLowerTriangular(left.to_dense() * right.diag_part()[..., None, :], **hints)
+        return LinearOperatorLowerTriangular(
+            left.to_dense() * right.diag_part()[..., None, :], **hints
+        )
     return LinearOperatorComposition(pair)
 
 

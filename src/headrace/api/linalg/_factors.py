@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace.api.linalg._dispatch import is_operator
 from headrace.api.linalg._structure import diag, diag_part
 from headrace.core import dtypes
-from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.errors import InvalidArgumentError

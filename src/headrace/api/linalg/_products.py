@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
 from headrace.api.linalg._dispatch import is_operator
+from headrace.core import dtypes
 from headrace.core.conversion import convert, convert_together
 from headrace.core.dtypes import as_dtype
 from headrace.core.shapes import TensorShape

@@ -39,7 +39,11 @@ def diag_part(
 ) -> Tensor:
     """Diagonal k of each matrix, or for k = (low, high) those diagonals, the highest first."""
     if is_operator(input):
-        return input.diag_part() if k == 0 else diag_part(input.to_dense(), name, k, padding_value, align)
+        return (
+            input.diag_part()
+            if k == 0
+            else diag_part(input.to_dense(), name, k, padding_value, align)
+        )
     x = convert(input)
     return diagonals.matrix_diag_part(x, k, _padding(padding_value, x), align=align, name=name)
 

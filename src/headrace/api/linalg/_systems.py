@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from headrace.api.linalg._dispatch import is_operator
 from headrace.api.linalg._structure import band_part, diag, diag_part, set_diag
 from headrace.api.top.control_flow import while_loop
 from headrace.core import dtypes
-from headrace.api.linalg._dispatch import is_operator
 from headrace.core.conversion import convert, convert_together
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, matmul, matrices, movement, sizes, slicing, solvers
