@@ -6,24 +6,26 @@ from headrace.alias import replace_tensorflow as replace_tensorflow
 from headrace.api import _loading
 from headrace.core import overloading as _overloading
 from headrace.core.registry import HOOKS, OPS
+from headrace.ops import FAMILIES as _FAMILIES
 
 # The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
 __version__ = "2.22.0"
 
 OPS.providers += [
-    "headrace.ops",
+    *_FAMILIES,
     "headrace.graph.calls",
     "headrace.composites.tensor_list",
     "headrace.graph.control_ops",
     "headrace.tracing.callbacks",
 ]
 HOOKS.providers += [
-    "headrace.ops",
+    *_FAMILIES[:3],
     "headrace.composites.indexed_slices",
     "headrace.graph.scopes",
     "headrace.devices.cpu",
     "headrace.tracing.session",
     "headrace.derivatives.symbolic",
+    *_FAMILIES[3:],
 ]
 _overloading.BUILT_IN.providers += ["headrace.api._overloads"]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -37,14 +36,6 @@ class Launch(NamedTuple):
     allocators: list[Callable[[], Array]]
 
 
-@dataclass
-class _Written:
-    """A variable that gets a new array, of another shape, where the others are updated in place."""
-
-    source: int | Cell
-    result: int
-
-
 class Region:
     """Its native function takes inputs, constants, variables read, variables updated, results."""
 
@@ -52,7 +43,6 @@ class Region:
         self,
         region: Specialiser,
         pattern: Sequence[Sequence[Any] | None],
-        inputs: dict[int, Buffer],
         outputs: Sequence[Tensor],
     ) -> None:
         self.guards = region.guards
@@ -66,7 +56,9 @@ class Region:
         self._final: list[tuple[Buffer, Value]] = []
         self._places: dict[int, int] = {}
 
-        updated, self.replaced = [], []
+        # A variable is updated in place if it keeps its shape, and else gets a result's array.
+        self.replaced: list[tuple[Any, int]] = []
+        updated = []
         for variable in region.variables.values():
             old, new = variable.initial, region.value_of(variable)
             if new is None or new is old:
@@ -75,7 +67,7 @@ class Region:
                 updated.append(variable)
                 self._final.append((old.buffer, new))
             else:
-                self.replaced.append(_Written(variable.source, self._result(new)))
+                self.replaced.append((variable.source, self._result(new)))
         self.outputs = [self._output(tensor) for tensor in outputs]
         self.plain = self.outputs == list(range(len(self.results)))
         region.update(self._final)
@@ -84,10 +76,14 @@ class Region:
         used = {v: v.initial.made for v in region.variables.values() if v.initial is not None}
         read = [variable for variable, buffer in used.items() if buffer and variable not in updated]
         self.read, self.updated = [v.source for v in read], [v.source for v in updated]
-        self.inputs, self.constants = list(inputs), list(region.constants.values())
+        self.inputs, self.constants = list(region.inputs), list(region.constants.values())
         held = filter(None, map(used.get, read + updated))
         block = region.scope.block
-        self.native = compiled(block, [*inputs.values(), *region.constants, *held, *self.results])
+        self.native = compiled(
+            block, [*region.inputs.values(), *region.constants, *held, *self.results]
+        )
+        self.assigns = bool(self.updated or self.replaced)
+        self.is_simple = not (self.assigns or self.read or self.capacities)
         self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
 
     def _result(self, value: Value) -> int:
@@ -103,10 +99,10 @@ class Region:
             parts = [self._output(leaf) for leaf in dense_lists.leaves(tensor)]
             return partial(_list_output, tensor.form, parts)
         assert isinstance(tensor, Value | Handle)
+        if isinstance(tensor, Handle):
+            return partial(_handle, tensor.variable.source)
         if tensor.source is not None:
             return partial(_passed_through, tensor.source)
-        if isinstance(tensor, Handle):
-            return partial(_constant, boxed(tensor.variable.source))
         if tensor.spec.constant is not None:
             return partial(_constant, tensor.spec.constant)
         return self._result(tensor)
@@ -135,21 +131,20 @@ class Region:
             allocators.append(partial(np.empty if small else allocate, shape, buffer.dtype.numpy))
         return Launch(self, values, sizes, self.native.arena_bytes(values), allocators)
 
-    def gather(self, arrays: Sequence[Array]) -> list[Array]:
+    def gather(self, values: Sequence[Any]) -> list[Array]:
         """What the native function takes before the results. Variables need UPDATE_LOCK held."""
-        given = [arrays[place] for place in self.inputs]
+        given = [values[place] for place in self.inputs]
         for place, array in enumerate(given):
             if not array.flags.c_contiguous:
                 given[place] = allocate(array.shape, array.dtype)
                 np.copyto(given[place], array)
         given += self.constants
-        if self.read:
-            given += [_cell(arrays, source).array for source in self.read]  # type: ignore[misc]
-        if self.updated:
-            given += [_cell(arrays, source).exclusive() for source in self.updated]
+        if not self.is_simple:
+            given += [(values[s] if type(s) is int else s).array for s in self.read]
+            given += [(values[s] if type(s) is int else s).exclusive() for s in self.updated]
         return given
 
-    def run(self, launch: Launch, arrays: Sequence[Array], given: list[Array]) -> Sequence[Array]:
+    def run(self, launch: Launch, values: Sequence[Any], given: list[Array]) -> Sequence[Array]:
         results = [allocator() for allocator in launch.allocators]
         try:
             arena = _arenas.pop()
@@ -163,9 +158,9 @@ class Region:
             _arenas.append(arena)
         if status:
             raise self.checks[status - 1].failure(witness, launch.values)
-        for variable in self.replaced:
-            _cell(arrays, variable.source).write(results[variable.result])
-        return results if self.plain else list(_fetched(self.outputs, arrays, results))
+        for source, result in self.replaced:
+            (values[source] if type(source) is int else source).write(results[result])
+        return results if self.plain else list(_fetched(self.outputs, values, results))
 
     def grown(self, launch: Launch, error: OutgrownError) -> Launch:
         for symbol in atoms_in(error.capacity):
@@ -178,10 +173,6 @@ class Region:
 _NO_ARENA = np.empty(0, np.uint8)
 
 
-def _cell(arrays: Sequence[Array], source: int | Cell) -> Cell:
-    return arrays[source][()] if type(source) is int else source  # type: ignore[return-value]
-
-
 def _fetched(
     outputs: Sequence[Any], arrays: Sequence[Array], results: list[Array]
 ) -> Iterator[Array]:
@@ -190,6 +181,10 @@ def _fetched(
 
 def _passed_through(source: int, arrays: Sequence[Array], results: list[Array]) -> Array:
     return arrays[source]
+
+
+def _handle(source: int | Cell, values: Sequence[Any], results: list[Array]) -> Array:
+    return boxed(values[source] if isinstance(source, int) else source)
 
 
 def _constant(value: Array, arrays: Sequence[Array], results: list[Array]) -> Array:

@@ -61,6 +61,7 @@ class Specialiser(Tracer):
         self.guards, self.scope = guards, Scope()
         self._top = self.scope
         self._operation: Operation | None = None
+        self.inputs: dict[int, Buffer] = {}
         self.constants: dict[Buffer, Array] = {}
         self.variables: dict[Cell, Variable] = {}
         # Run-time sizes that no input gives: how many elements a growing list has room for.
@@ -180,7 +181,7 @@ class Specialiser(Tracer):
         if tensor.dtype is dtypes.resource and isinstance(cell := tensor._array[()], Cell):
             if not cell.contents.shape.is_fully_defined() or cell.array is None:
                 raise UnsupportedError("it uses a variable of open shape")
-            return Handle(self.variable(cell, cell, cell.array.shape), None)
+            return Handle(self.variable(cell, cell, cell.array.shape))
         if tensor.spec.value is None:
             raise UnsupportedError(f"it holds a {tensor.dtype.name}")
         return self.known(tensor.spec)

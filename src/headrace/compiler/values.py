@@ -116,8 +116,8 @@ class Variable:
 
 
 class Handle(Tensor):
-    def __init__(self, variable: Variable, source: int | None) -> None:
-        self.variable, self.source, self.dtype = variable, source, dtypes.resource
+    def __init__(self, variable: Variable) -> None:
+        self.variable, self.dtype = variable, dtypes.resource
         self.spec = Spec(dtypes.resource, (), contents=variable.contents)
 
     def __repr__(self) -> str:
