@@ -1,20 +1,26 @@
 """Seeded random programs and their gradients: compiled code against the interpreter.
 
+Inputs, results and the arena lie against guard pages, so a stray access stops the process.
 HEADRACE_FUZZ=5000 runs that many instead of the quick slice.
 """
 
+import ctypes
+import mmap
 import os
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 
 import headrace as tf
+from headrace.compiler import region
 from headrace.compiler.program import Program
 from headrace.core.registry import HOOKS
 from headrace.graph.func_graph import trace
 from headrace.graph.interpreter import interpret
 
+LIBC = ctypes.CDLL(None)
 SIZES = (1, 2, 3, 4, 5, 8, 12, 17, 32, 40, 130, 600)
 MOST_ELEMENTS = 200_000
 
@@ -174,12 +180,30 @@ def random_inputs(seed):
     return [rng.normal(size=dims).astype(dtype) for dims in (shape, shape[-1:], shape)]
 
 
+def fenced(shape, dtype, at_end):
+    """An array that touches a page which cannot be read or written, after it or before it."""
+    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    room = -(-size // page) * page
+    block = mmap.mmap(-1, room + 2 * page)
+    start = np.frombuffer(block, np.uint8).ctypes.data
+    for fence in (start, start + page + room):
+        assert LIBC.mprotect(ctypes.c_void_p(fence), ctypes.c_size_t(page), 0) == 0
+    return np.ndarray(shape, dtype, block, page + (room - size if at_end else 0))
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_FUZZ", "60"))))
 def test_compiled_matches_interpreter(seed, monkeypatch):
     monkeypatch.setattr(HOOKS["cpu"], "compiles", False)
     arrays = random_inputs(seed)
     graph = trace("random", random_program(seed), [tf.TensorSpec(a.shape, a.dtype) for a in arrays])
     arrays += [tensor.numpy() for tensor in graph.external_captures]
+    allocate = partial(fenced, at_end=seed % 5 != 0)
+    monkeypatch.setattr(region, "allocate", allocate)
+    monkeypatch.setattr(region, "POOLED_FROM", 0)
+    monkeypatch.setattr(region, "_arenas", [])
+    for place, array in enumerate(arrays):
+        arrays[place] = allocate(array.shape, array.dtype)
+        arrays[place][...] = array
     program = Program(graph, all_sizes_vary=seed % 4 == 1)
     tolerance = 2e-4 if arrays[0].dtype == np.float32 else 1e-10
     for ours, expected in zip(program(arrays), interpret(graph, arrays), strict=True):

@@ -88,6 +88,24 @@ def test_integer_division_neither_traps_nor_hides_a_zero():
         divide(tf.constant(1), tf.constant(0))
 
 
+def test_an_assertion_stays_in_the_region_and_reports_as_if_it_had_not():
+    steps = tf.Variable(0)
+
+    @tf.function
+    def halve(x):
+        for _ in tf.range(5):
+            steps.assign_add(1)
+            tf.debugging.assert_greater(x, 1.0, message="too small")
+            x /= 2
+        return x
+
+    assert halve(tf.constant(64.0)) == 2
+    assert is_one_region(halve, tf.constant(64.0))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)too small.*0\.75"):
+        halve(tf.constant(3.0))
+    assert steps == 5 + 3
+
+
 def test_host_ops_split_a_function_and_keep_their_turn():
     v, seen = tf.Variable(1.0), []
 

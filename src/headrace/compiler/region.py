@@ -83,8 +83,8 @@ class Region:
             block, [*region.inputs.values(), *region.constants, *held, *self.results]
         )
         self.assigns = bool(self.updated or self.replaced)
-        self.is_simple = not (self.assigns or self.read or self.capacities)
         self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
+        self.is_simple = not (self.assigns or self.read or any(c.restarts for c in self.checks))
 
     def _result(self, value: Value) -> int:
         if id(value) not in self._places:

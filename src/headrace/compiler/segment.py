@@ -14,7 +14,7 @@ from headrace.compiler.lowering.lists import OutgrownError
 from headrace.compiler.region import Launch, Region
 from headrace.compiler.sizes import Guards
 from headrace.compiler.specialise import Specialiser
-from headrace.compiler.values import NeedsInputError, UnsupportedError
+from headrace.compiler.values import InterpretError, NeedsInputError, UnsupportedError
 from headrace.core.cell import UPDATE_LOCK
 from headrace.core.errors import OpError
 from headrace.core.spec import Array
@@ -91,12 +91,14 @@ class Segment:
 
     def _run(
         self, key: Key, launch: Launch, values: Sequence[Any], given: list[Array]
-    ) -> Sequence[Array]:
+    ) -> Sequence[Array] | None:
         while True:
             try:
                 return launch.region.run(launch, values, given)
             except OutgrownError as error:
                 launch = self._launches[key] = launch.region.grown(launch, error)
+            except InterpretError:
+                return None
 
     def _prepare(self, key: Key, values: Sequence[Any]) -> None:
         """Records a launch for the key, or opens one more input, after which keys differ."""

@@ -31,6 +31,10 @@ class NeedsInputError(Exception):
         self.inputs = inputs
 
 
+class InterpretError(Exception):
+    """A region has stopped before any effect, and the interpreter has to take its place."""
+
+
 def is_settled(spec: Spec) -> bool:
     """Whether the whole value is known, be it in terms of run-time sizes."""
     return spec.constant is not None or (spec.value is not None and known(*spec.value.flat))

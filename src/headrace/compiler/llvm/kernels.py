@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from headrace.compiler import ir
 from headrace.compiler.contraction import Contraction
-from headrace.compiler.index import Atom, Index, Range, flatten, least, unflatten
+from headrace.compiler.index import Atom, Index, Range, flatten, least, stride, unflatten
 from headrace.compiler.ir import Buffer
 from headrace.compiler.llvm.builder import Value, integer
 from headrace.compiler.llvm.nests import accumulate, emit_store, finish, masked, over
 from headrace.compiler.llvm.points import Frame, Lanes, Point
-from headrace.compiler.llvm.primitives import stored_as
+from headrace.compiler.llvm.primitives import stored_as, transposed
 from headrace.compiler.memory import padded
 from headrace.compiler.schedule import Bands, Kernel
 from headrace.compiler.target import Target
@@ -120,19 +120,42 @@ class _Tiles:
         )
 
     def _pack(self, packed: Buffer, vectors: list[Lanes]) -> ir.Load:
-        """Copies the panel, filled up to whole vectors with zeros, and returns how to read it."""
-        frame, plan = self.frame, self.plan
+        """Copies the panel, filled up to whole vectors, and returns how to read the copy."""
+        frame, plan, (*outer, last) = self.frame, self.plan, self.plan.depth
         place = [*(loop.index for loop in plan.depth), plan.column.index - self.first_column]
-        offset = flatten(place, packed.dims)
+        offset, source = flatten(place, packed.dims), plan.by_column.position[0]
 
-        def step(binding: dict[Range, Index], _: object) -> list[Value]:
+        def put(vector: int, step: Index, value: Value) -> None:
+            Point(frame, self._column(vector) | {last: step}, self.whole).store(
+                packed, offset, value
+            )
+
+        def copy_step(i: Value) -> None:
+            step = frame.named(i, last.extent)
             for vector, lanes in enumerate(vectors):
-                at = binding | self._column(vector)
-                value = Point(frame, at, lanes).value(plan.by_column)
-                Point(frame, at, self.whole).store(packed, offset, value)
+                point = Point(frame, self._column(vector) | {last: step}, lanes)
+                put(vector, step, point.value(plan.by_column))
+
+        def copy_square(i: Value) -> None:
+            step, along = frame.named(i, last.extent), Lanes(last, plan.lanes)
+            for vector, lanes in enumerate(vectors):
+                columns = [self._column(vector)[plan.column] + k for k in range(plan.lanes)]
+                if lanes is not self.whole:
+                    columns = [least(column, plan.column.extent - 1) for column in columns]
+                points = (Point(frame, {plan.column: c, last: step}, along) for c in columns)
+                square = transposed(frame.b, [point.value(plan.by_column) for point in points])
+                for k, value in enumerate(square):
+                    put(vector, step + k, value)
+
+        def copy(*_: object) -> list[Value]:
+            # An operand that lies along the sum is loaded that way, and turned in registers.
+            turned = stride(source, last) == 1 and stride(source, plan.column) != 1
+            middle = frame.scalar(last.extent // plan.lanes * plan.lanes if turned else 0)
+            frame.b.loop(integer(0), middle, plan.lanes, copy_square)
+            frame.b.loop(middle, frame.scalar(last.extent), 1, copy_step)
             return []
 
-        over(frame, plan.depth, [], step)
+        over(frame, outer, [], copy)
         return packed[(offset,)]
 
     def _rows(self, first: Value) -> Iterator[dict[Range, Index]]:

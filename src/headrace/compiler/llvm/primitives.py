@@ -134,6 +134,18 @@ def across_lanes(b: Builder, primitive: str, dtype: DType, vector: Value) -> Val
     return b.pure(f"extractelement {vector}, i32 0", vector.element, 0, vector)
 
 
+def transposed(b: Builder, vectors: Sequence[Value]) -> list[Value]:
+    """Turns a square of vectors about its diagonal, by exchanging ever smaller blocks."""
+    rows, width = list(vectors), len(vectors)
+    for block in (width >> shift for shift in range(1, width.bit_length())):
+        low = [k - block + width if k & block else k for k in range(width)]
+        high = [k + width if k & block else k + block for k in range(width)]
+        for i in (i for i in range(width) if not i & block):
+            pair = rows[i], rows[i + block]
+            rows[i], rows[i + block] = b.shuffle(*pair, low), b.shuffle(*pair, high)
+    return rows
+
+
 def zeros(element: str, lanes: int) -> Value:
     return Value("zeroinitializer", element, lanes)
 

@@ -1,23 +1,7 @@
-"""Says what each core op computes, in the loop IR, a file per family."""
+"""Says what each core op computes, in the loop IR, a file per family. Importing it lists them."""
 
-from headrace.compiler.lowering import (
-    control,
-    elementwise,
-    indexing,
-    lists,
-    movement,
-    reductions,
-    variables,
-    windows,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "control",
-    "elementwise",
-    "indexing",
-    "lists",
-    "movement",
-    "reductions",
-    "variables",
-    "windows",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
