@@ -41,6 +41,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
     from headrace.api import graph_util as graph_util
+    from headrace.api import io as io
     from headrace.api import linalg as linalg
     from headrace.api import math as math
     from headrace.api import nest as nest
@@ -49,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
     from headrace.api import test as test
+    from headrace.api import train as train
     from headrace.api import types as types
     from headrace.api import version as version
     from headrace.api.top.basics import *  # noqa: F403

@@ -306,6 +306,27 @@ def _random(op: Op, size: Size, shape: Tensor, *bounds: Tensor, **attrs: Any) ->
     return op(_prefixed(size, shape), *map(_shared, bounds), **attrs)
 
 
+@_rule("ParseExampleV2")
+def _parse_example(op: Op, size: Size, record: Tensor, *rest: Any, **attrs: Any) -> Any:
+    names, *keys, defaults = rest
+    is_fixed = all(shape.is_fully_defined() for shape in attrs["dense_shapes"])
+    if attrs["num_sparse"] or attrs["ragged_value_types"] or not is_fixed:
+        raise NotStaticError("Its results may differ in shape from one example to the next.")
+    if names.shape.num_elements() != 0:
+        raise NotStaticError("Its records are named.")
+    shared = *map(_shared, (names, *keys)), list(map(_shared, defaults))
+    if static_rank(record) == 0:
+        return op(whole(size, record), *shared, **attrs)
+    dense = op(_merged(size, record), *shared, **attrs)[3]
+    return [], [], [], [_parted(size, sizes(record)[0], x) for x in dense], [], []
+
+
+@_rule("DecodeCSV", "DecodeRaw", "DecodePaddedRaw", "DecodeCompressed", "DecodeJSONExample")
+def _decode(op: Op, size: Size, records: Tensor, *rest: Any, **attrs: Any) -> Any:
+    shared = (list(map(_shared, x)) if isinstance(x, list) else _shared(x) for x in rest)
+    return op(whole(size, records), *shared, **attrs)
+
+
 def _element_shape(size: Size, shape: Tensor) -> Tensor:
     return _prefixed(size, shape) if shape.shape.rank == 1 else _shared(shape)
 

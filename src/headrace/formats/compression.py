@@ -21,6 +21,20 @@ def checked(compression: str | bytes | None) -> str:
     return name or ""
 
 
+def decompress(data: bytes, compression: str) -> bytes:
+    pieces = []
+    try:
+        while data:
+            inflater = zlib.decompressobj(WINDOW_BITS[compression])
+            pieces.append(inflater.decompress(data))
+            if not inflater.eof:
+                raise zlib.error("they are cut short")
+            data = inflater.unused_data
+    except zlib.error as error:
+        raise DataLossError(f"Cannot decompress bytes as {compression}: {error}.") from None
+    return b"".join(pieces)
+
+
 def detect(start: bytes) -> str:
     """The compression of a file that begins with these bytes, or "" if it seems to have none."""
     for name, bits in WINDOW_BITS.items():

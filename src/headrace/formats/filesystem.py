@@ -11,8 +11,9 @@ import fnmatch
 import os
 import re
 import shutil
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, Self, TypeAlias
 
 from headrace.core import errors
@@ -80,6 +81,9 @@ class File:
 
     def __init__(self, path: str, stream: IO[bytes]) -> None:
         self.path, self._stream = path, stream
+        self._cleanup = ExitStack()
+        self._cleanup.enter_context(stream)
+        weakref.finalize(self, self._cleanup.close)
 
     def read(self, count: int = -1) -> bytes:
         """Up to `count` bytes, or all that remain. A huge count allocates only what is there."""
@@ -121,7 +125,7 @@ class File:
         self._call("write", self._stream.flush)
 
     def close(self) -> None:
-        self._call("write", self._stream.close)
+        self._call("write", self._cleanup.close)
 
     def __enter__(self) -> Self:
         return self
@@ -129,14 +133,46 @@ class File:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        self._stream.close()
-
     def _call(self, verb: str, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return method(*arguments)
         except Exception as error:
             raise _translated(error, f"{verb} {self.path}") from error
+
+
+class _Replacement(File):
+    """Leaves the old file in place until the first flush or close, and for good on an error."""
+
+    def __init__(self, path: str) -> None:
+        with ExitStack() as pending:
+            super().__init__(path, _writer(pending.enter_context(_staged(path, False)), path))
+            pending.push(self._cleanup.pop_all())
+            self._cleanup.push(pending.pop_all())
+        self._is_staged = True
+
+    def flush(self) -> None:
+        if self._is_staged and not self._stream.closed:
+            self.close()
+            self._is_staged = False
+            self._stream = self._cleanup.enter_context(_writer(self.path, self.path, append=True))
+        super().flush()
+
+    def __exit__(self, *exception: Any) -> None:
+        with _trying(f"write {self.path}"):
+            self._cleanup.__exit__(*exception)
+
+    def _call(self, verb: str, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return super()._call(verb, method, *arguments)
+        except errors.OpError as error:
+            self.__exit__(type(error), error, None)
+            raise
+
+
+def _writer(path: str, known_as: str, append: bool = False) -> IO[bytes]:
+    with _trying(f"write {known_as}"):
+        store, name = locate(path)
+        return store.writer(name, append)
 
 
 def open_read(path: PathLike) -> File:
@@ -147,11 +183,11 @@ def open_read(path: PathLike) -> File:
 
 
 def open_write(path: PathLike, append: bool = False) -> File:
-    """Writes in place, so that readers can follow. `replacing` is all or nothing."""
+    """A file that readers can follow as it is flushed. `replacing` is all or nothing."""
     path = as_path(path)
-    with _trying(f"write {path}"):
-        store, name = locate(path)
-        return File(path, store.writer(name, append))
+    if not append and (old := _stat_if_present(path)) and old.length:
+        return _Replacement(path)
+    return File(path, _writer(path, path, append))
 
 
 @contextmanager
@@ -161,12 +197,8 @@ def replacing(path: PathLike, durable: bool = True) -> Iterator[File]:
     If `durable`, a power cut too leaves either the old file or the whole new one.
     """
     path = as_path(path)
-    with _staged(path, durable) as staging:
-        with _trying(f"write {path}"):
-            store, name = locate(staging)
-            file = File(path, store.writer(name, False))
-        with file:
-            yield file
+    with _staged(path, durable) as staging, File(path, _writer(staging, path)) as file:
+        yield file
 
 
 @contextmanager
@@ -177,7 +209,8 @@ def _staged(path: str, durable: bool) -> Iterator[str]:
     if is_directory(path):
         raise _translated(os_error(errno.EISDIR), f"write {path}")
     if store is LOCAL:
-        if os.path.exists(target) and not os.path.isfile(target):
+        is_special = os.path.exists(target) and not os.path.isfile(target)
+        if is_special or target.startswith(("/dev/std", "/dev/fd/")):
             yield path  # A pipe or a device is written to, never replaced.
             return
         if os.path.exists(target) and not os.access(target, os.W_OK):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import weakref
 import zlib
 from typing import Any, Self
 
@@ -36,6 +37,7 @@ class RecordWriter:
             options: Any = {"wbits": compressions.WINDOW_BITS[name], **deflate}
             self._deflater = zlib.compressobj(**options)
         self._file = filesystem.open_write(path)
+        self._finish = weakref.finalize(self, _end_stream, self._file, self._deflater)
 
     def write(self, record: bytes) -> None:
         data = frame(record)
@@ -47,20 +49,21 @@ class RecordWriter:
         self._file.flush()
 
     def close(self) -> None:
-        deflater, self._deflater = self._deflater, None
-        with self._file:
-            if deflater:
-                self._file.write(deflater.flush())
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        try:
+            self._finish()
+        finally:
+            self._file.__exit__(*exception)
 
-    def __del__(self) -> None:
-        if hasattr(self, "_file"):
-            self.close()
+
+def _end_stream(file: filesystem.File, deflater: Any) -> None:
+    if deflater:
+        file.write(deflater.flush())
 
 
 class RecordReader:

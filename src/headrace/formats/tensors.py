@@ -55,6 +55,17 @@ def encode_tensor(array: Array, dtype: DType, shape: TensorShape | None = None) 
     return proto
 
 
+def pack_tensor(array: Array) -> Message:
+    """A TensorProto in which numbers are raw bytes however few they are, as ops write them."""
+    dtype = as_dtype(array.dtype)
+    if dtype is dtypes.string:
+        return encode_tensor(array, dtype)
+    shape = encode_shape(TensorShape(array.shape))
+    return TensorProto(
+        dtype=dtype.as_datatype_enum, tensor_shape=shape, tensor_content=array.tobytes()
+    )
+
+
 def decode_tensor(proto: Message) -> Array:
     """The array of a TensorProto. Raises ValueError if its contents do not fit its shape."""
     elements, shape = stored_elements(proto)

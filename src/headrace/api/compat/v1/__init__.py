@@ -39,6 +39,13 @@ _INHERITED = {
         for name in ("band_part", "diag", "diag_part", "set_diag", "solve", "triangular_solve")
     },
     **{f"random_{name}": f"random.{name}" for name in ("gamma", "normal", "shuffle", "uniform")},
+    **moved(
+        "io",
+        """FixedLenFeature FixedLenSequenceFeature SparseFeature VarLenFeature decode_base64
+        decode_compressed decode_json_example encode_base64 matching_files parse_tensor read_file
+        parse_single_sequence_example serialize_tensor write_file""",
+    ),
+    **_tables.PARSING,
     "NoGradient": "no_gradient",
     "NotDifferentiable": "no_gradient",
     "OpError": "errors.OpError",

@@ -43,3 +43,11 @@ ASSERTIONS = {
     "assert_rank": "debugging.assert_rank x rank !data ~summarize message name",
     "assert_rank_at_least": "debugging.assert_rank_at_least x rank !data ~summarize message name",
 }
+
+PARSING = {
+    "decode_csv": """io.decode_csv records record_defaults field_delim use_quote_delim name
+        na_value select_cols""",
+    "decode_raw": "io.decode_raw input_bytes out_type little_endian name bytes>input_bytes",
+    "parse_example": "io.parse_example serialized features name example_names",
+    "parse_single_example": "io.parse_single_example serialized features name example_names",
+}

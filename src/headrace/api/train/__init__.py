@@ -1,0 +1,3 @@
+"""tf.train."""
+
+from headrace.api.train._examples import *  # noqa: F403

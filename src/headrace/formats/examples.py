@@ -1,0 +1,240 @@
+"""Turns a batch of serialised Examples into a column for each feature.
+
+protobuf makes a Python object for each feature of each record, which costs far more than parsing.
+So a batch is walked with NumPy instead, all records in step. That walk knows only the encoding that
+protobuf libraries write, and leaves small batches and anything else, damage included, to protobuf.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.core import dtypes
+from headrace.core.dtypes import DType
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.spec import Array
+
+KINDS = {dtypes.string: "bytes_list", dtypes.float32: "float_list", dtypes.int64: "int64_list"}
+# The tags of length-delimited fields 1, 2 and 3.
+_FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
+_TAGS = {dtypes.string: _FIRST, dtypes.float32: _SECOND, dtypes.int64: _THIRD}
+_FEWEST_TO_WALK = 24
+
+Wanted = Sequence[tuple[bytes, DType]]
+
+
+class Column(NamedTuple):
+    """One feature of several records: all its values, how many each has, and which have it."""
+
+    values: Array
+    counts: Array
+    present: Array
+
+
+def columns(records: Sequence[bytes], wanted: Wanted) -> list[Column]:
+    if len(records) >= _FEWEST_TO_WALK:
+        with suppress(_Irregular):
+            return _Batch(records).columns(wanted)
+    maps = [example.features.feature for example in _messages("Example", records)]
+    return _columns_of_maps(maps, wanted)
+
+
+def sequence_columns(
+    records: Sequence[bytes], context: Wanted, lists: Wanted
+) -> tuple[list[Column], list[Column], list[Array]]:
+    """Of SequenceExamples: the context, the lists' steps one after another, and how many steps
+    each list has in each record, or -1 where it is missing."""
+    examples = _messages("SequenceExample", records)
+    steps, lengths = [], []
+    for key, dtype in lists:
+        found = [example.feature_lists.feature_list.get(_text(key)) for example in examples]
+        features = (step for each in found if each is not None for step in each.feature)
+        steps.append(_column_of(features, key, dtype))
+        lengths.append(np.array([-1 if f is None else len(f.feature) for f in found], np.int64))
+    maps = [example.context.feature for example in examples]
+    return _columns_of_maps(maps, context), steps, lengths
+
+
+def _text(key: bytes) -> str:
+    return key.decode(errors="replace")
+
+
+def _messages(name: str, records: Sequence[bytes]) -> list[Any]:
+    from google.protobuf.message import DecodeError
+
+    from headrace.formats.protos import message_class
+
+    parse = message_class("example", name).FromString
+    messages = []
+    for index, record in enumerate(records):
+        try:
+            messages.append(parse(record))
+        except DecodeError:
+            raise InvalidArgumentError(
+                f"Record {index} is not a serialised {name}. It begins {record[:40]!r}."
+            ) from None
+    return messages
+
+
+def _columns_of_maps(maps: Sequence[Any], wanted: Wanted) -> list[Column]:
+    return [_column_of((m.get(_text(key)) for m in maps), key, dtype) for key, dtype in wanted]
+
+
+def _column_of(features: Iterable[Any], key: bytes, dtype: DType) -> Column:
+    values: list[Any] = []
+    counts, present, needed = [], [], KINDS[dtype]
+    for feature in features:
+        kind = None if feature is None else feature.WhichOneof("kind")
+        if kind not in (None, needed):
+            raise InvalidArgumentError(
+                f"The feature {_text(key)!r} is to be parsed as {dtype.name}, which needs a "
+                f"{needed}, but a record holds a {kind}."
+            )
+        own = getattr(feature, needed).value[:] if kind else ()
+        values += own
+        counts.append(len(own))
+        present.append(kind is not None)
+    return Column(
+        np.array(values, dtype.numpy), np.array(counts, np.int64), np.array(present, bool)
+    )
+
+
+class _Irregular(Exception):
+    """The batch is not encoded in the usual way."""
+
+
+def _require(holds: Array) -> None:
+    if not holds.all():
+        raise _Irregular
+
+
+class _Batch:
+    """Records joined end to end. Its methods work on arrays of spans, as starts and ends."""
+
+    def __init__(self, records: Sequence[bytes]) -> None:
+        self.data = b"".join(records)
+        self.bytes = np.frombuffer(self.data, np.uint8)
+        self.lengths = np.fromiter(map(len, records), np.int64, len(records))
+
+    def columns(self, wanted: Wanted) -> list[Column]:
+        ends = self.lengths.cumsum()
+        starts = self._sole_field(ends - self.lengths, ends, _FIRST)
+        rows, starts, ends = self._repeated_field(starts, ends)
+        key_starts, key_ends = self._field(starts, _FIRST)
+        _require(key_ends < ends)
+        starts = self._sole_field(key_ends, ends, _SECOND)
+
+        # Which entry holds each key in each record. The last is an empty one, for missing keys.
+        keys = sorted({key for key, _ in wanted})
+        entry_of = np.full((len(keys), len(self.lengths)), -1)
+        for entries, which in self._matches(keys, key_starts, key_ends - key_starts):
+            entry_of[which, rows[entries]] = entries
+        starts, ends = np.append(starts, 0)[entry_of], np.append(ends, 0)[entry_of]
+        spans = dict(zip(keys, zip(starts, ends, strict=True), strict=True))
+        return [self._column(*spans[key], dtype) for key, dtype in wanted]
+
+    def _matches(
+        self, keys: list[bytes], starts: Array, lengths: Array
+    ) -> Iterable[tuple[Array, Array]]:
+        """The entries that have one of the sorted keys, and which one each has."""
+        for length in set(map(len, keys)):
+            if not length:
+                raise _Irregular
+            entries = (lengths == length).nonzero()[0]
+            if entries.size:
+                numbers = np.array([i for i, key in enumerate(keys) if len(key) == length])
+                options = np.array([keys[i] for i in numbers], f"S{length}")
+                found = self._windows(f"S{length}")[starts[entries]]
+                nearest = options[:-1].searchsorted(found)
+                hit = options[nearest] == found
+                yield entries[hit], numbers[nearest[hit]]
+
+    def _column(self, starts: Array, ends: Array, dtype: DType) -> Column:
+        present = starts < ends
+        starts = self._sole_field(starts, ends, _TAGS[dtype])
+        if dtype is dtypes.string:
+            rows, starts, stops = self._repeated_field(starts, ends)
+            order = rows.argsort(kind="stable")
+            values = np.fromiter(self._slices(starts[order], stops[order]), object, len(rows))
+            return Column(values, np.bincount(rows, minlength=len(ends)), present)
+        starts = self._sole_field(starts, ends, _FIRST)
+        lengths = ends - starts
+        packed = self._gathered(starts, ends, lengths)
+        if dtype is dtypes.float32:
+            _require(lengths & 3 == 0)
+            return Column(packed.view("<f4"), lengths >> 2, present)
+        return Column(*_varints(packed, lengths), present)
+
+    def _field(self, at: Array, tag: int) -> tuple[Array, Array]:
+        """The contents of the fields that begin here, whose ends the caller must check."""
+        _require(self.bytes.take(at, mode="clip") == tag)
+        byte = self.bytes.take(at + 1, mode="clip")
+        starts, lengths = at + 2, (byte & 0x7F).astype(np.int64)
+        longer = (byte >= 0x80).nonzero()[0]
+        for shift in range(7, 35, 7):
+            if not longer.size:
+                return starts, starts + lengths
+            byte = self.bytes.take(starts[longer], mode="clip")
+            lengths[longer] |= (byte & 0x7F).astype(np.int64) << shift
+            starts[longer] += 1
+            longer = longer[byte >= 0x80]
+        raise _Irregular
+
+    def _sole_field(self, starts: Array, ends: Array, tag: int) -> Array:
+        """Where the contents start, in messages that are empty or have just this field."""
+        filled = starts < ends
+        if filled.all():
+            inner_starts, inner_ends = self._field(starts, tag)
+            _require(inner_ends == ends)
+            return inner_starts
+        inner_starts = ends.copy()
+        inner_starts[filled] = self._sole_field(starts[filled], ends[filled], tag)
+        return inner_starts
+
+    def _repeated_field(self, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+        """The items of messages that repeat field 1: which message each is in, and its span."""
+        rows = np.arange(len(starts))
+        found = [(rows[:0],) * 3]
+        while True:
+            if not (more := starts < ends).all():
+                _require(starts <= ends)
+                rows, starts, ends = rows[more], starts[more], ends[more]
+            if not rows.size:
+                rows, starts, ends = map(np.concatenate, zip(*found, strict=True))
+                return rows, starts, ends
+            contents, starts = self._field(starts, _FIRST)
+            found.append((rows, contents, starts))
+
+    def _windows(self, dtype: str) -> Array:
+        """An array whose element i is the bytes from offset i on."""
+        count = len(self.data) - np.dtype(dtype).itemsize + 1
+        return np.ndarray(count, dtype, self.data, strides=(1,))
+
+    def _slices(self, starts: Array, ends: Array) -> list[bytes]:
+        data = self.data
+        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def _gathered(self, starts: Array, ends: Array, lengths: Array) -> Array:
+        if lengths[0] and (lengths == lengths[0]).all():
+            return self._windows(f"V{lengths[0]}")[starts].view(np.uint8)
+        return np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
+
+
+def _varints(packed: Array, lengths: Array) -> tuple[Array, Array]:
+    """The integers in runs of bytes of these lengths, and how many each run has."""
+    is_last = packed < 0x80
+    if is_last.all():
+        return packed.astype(np.int64), lengths
+    limits = lengths.cumsum()
+    _require(is_last[limits[lengths > 0] - 1])
+    lasts = is_last.nonzero()[0]
+    widths = np.diff(lasts, prepend=-1)
+    _require(widths <= 10)
+    firsts = lasts - widths + 1
+    shifts = 7 * (np.arange(len(packed)) - firsts.repeat(widths))
+    values = np.bitwise_or.reduceat((packed & 0x7F).astype(np.int64) << shifts, firsts)
+    return values, np.diff(lasts.searchsorted(limits), prepend=0)
