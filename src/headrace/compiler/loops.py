@@ -26,6 +26,7 @@ from headrace.compiler.index import (
     substitute,
 )
 from headrace.compiler.ir import Block, Buffer, Store
+from headrace.core import dtypes
 
 # The terms in a block of a long sum: along memory, across it, and in a contraction. Shorter sums
 # are more accurate, can go to different threads, and keep their operands in cache.
@@ -94,6 +95,11 @@ def _coalesced(store: Store) -> Store:
 def _in_blocks(store: Store, again: bool = True) -> list[Store]:
     """Splits a long reduction into one over blocks of its outer loop, and one over the blocks."""
     reduction = store.reduction
+    if reduction is not None and again and _sums_rows_of_any_length(store, reduction):
+        # Such rows are mostly short, and a wider accumulator keeps them to one pass.
+        wide = dtypes.float64 if reduction.dtype is dtypes.float32 else reduction.dtype
+        total = ir.Reduce(wide, "add", reduction.ranges, reduction.body.cast(wide))
+        return [store.with_reduction(total.cast(reduction.dtype))]
     if reduction is None or (rows := _block_rows(store, reduction, again)) is None:
         return [store]
     first, *rest = reduction.ranges
@@ -112,14 +118,20 @@ def _in_blocks(store: Store, again: bool = True) -> list[Store]:
     partials = Store(partial, (offset,), loops, replace(reduction, ranges=ranges, body=body))
 
     block = Range(blocks.extent)
-    total = replace(
+    over_blocks = replace(
         reduction, ranges=(block,), body=partial[(substitute(offset, {blocks: block.index}),)]
     )
-    totals = store.with_reduction(total)
+    totals = store.with_reduction(over_blocks)
     first_pass = _in_blocks(partials) if rows == 1 else [partials]
     # A run-time length is split twice, whatever it turns out to be.
     further = again or isinstance(block.extent, int)
     return first_pass + (_in_blocks(totals, again=False) if further else [totals])
+
+
+def _sums_rows_of_any_length(store: Store, reduction: ir.Reduce) -> bool:
+    length = product(loop.extent for loop in reduction.ranges)
+    rows = bool(store.ranges) and not isinstance(length, int) and not ranges_in(length)
+    return rows and reduction.primitive == "add" and runs_along(reduction)
 
 
 def runs_along(reduction: ir.Reduce) -> bool:
