@@ -17,6 +17,7 @@ OPS.providers += [
     "headrace.composites.tensor_list",
     "headrace.graph.control_ops",
     "headrace.tracing.callbacks",
+    "headrace.saving.ops",
 ]
 HOOKS.providers += [
     *_FAMILIES[:3],

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from typing import Any
 
 
@@ -23,13 +23,50 @@ class Trackable:
         if not overwrite and declared.get(name, trackable) is not trackable:
             raise ValueError(f"{name!r} already names another dependency. Pass overwrite=True.")
         declared[name] = trackable
+        self._handle_deferred_dependencies(name, trackable)
         return trackable
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return dict(vars(self).get("_self_dependencies", ()))
 
-    def _lookup_dependency(self, name: str) -> Any:
-        return self._trackable_children().get(name)
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        known = self._trackable_children() if cached_dependencies is None else cached_dependencies
+        return known.get(name)
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        """The object's own values by name, each a tensor or a function that gives one."""
+        return {}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+        """Takes those values back. Under a tf.Graph, returns the operation that does."""
+        raise NotImplementedError(f"{type(self).__name__} has no _restore_from_tensors method.")
+
+    def _await_dependency(self, name: Hashable, restore: Callable[[Any], None]) -> None:
+        """Has `restore` called with the child of this name, when there comes to be one."""
+        vars(self).setdefault("_self_awaited", _Awaited()).waiting[name] = restore
+
+    def _handle_deferred_dependencies(self, name: Hashable, trackable: Any) -> None:
+        awaited = vars(self).get("_self_awaited")
+        if awaited is not None and name in awaited.waiting:
+            awaited.waiting.pop(name)(trackable)
+
+
+class _Awaited:
+    """Restorations that wait for children. They hold open files, so a copy has none."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Hashable, Callable[[Any], None]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Awaited, ()
+
+
+def _offer(container: Trackable) -> None:
+    """Shows a container's children to the restorations that wait for any."""
+    awaited = vars(container).get("_self_awaited")
+    if awaited is not None and awaited.waiting:
+        for name, child in container._trackable_children().items():
+            container._handle_deferred_dependencies(name, child)
 
 
 class AutoTrackable(Trackable):
@@ -136,15 +173,19 @@ class ListWrapper(Trackable, list[Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._storage[key] = map(wrap, value) if isinstance(key, slice) else wrap(value)
+        _offer(self)
 
     def insert(self, index: Any, value: Any) -> None:
         self._storage.insert(index, wrap(value))
+        _offer(self)
 
     def append(self, value: Any) -> None:
         self._storage.append(wrap(value))
+        _offer(self)
 
     def extend(self, values: Iterable[Any]) -> None:
         self._storage.extend([wrap(value) for value in values])
+        _offer(self)
 
     def __iadd__(self, values: Iterable[Any]) -> ListWrapper:  # type: ignore[misc]
         self.extend(values)
@@ -191,6 +232,7 @@ class DictWrapper(Trackable, MutableMapping[Any, Any]):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._storage[key] = wrap(value)
+        _offer(self)
 
     def __delitem__(self, key: Any) -> None:
         del self._storage[key]
@@ -202,7 +244,9 @@ class DictWrapper(Trackable, MutableMapping[Any, Any]):
         return len(self._storage)
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
-        return self._storage.setdefault(key, wrap(default))
+        if key not in self._storage:
+            self[key] = default
+        return self._storage[key]
 
     def __ior__(self, other: Any) -> DictWrapper:
         self.update(other)

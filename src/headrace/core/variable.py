@@ -402,6 +402,15 @@ class Variable(Operators, Trackable, metaclass=_ThroughCreators):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.read_value().__array__(dtype, copy)
 
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return {"VARIABLE_VALUE": self.read_value}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> Any:
+        value = restored_tensors["VARIABLE_VALUE"]
+        if value.dtype is not self._dtype:
+            raise ValueError(f"{self.name} is {self._dtype.name}, not {value.dtype.name}.")
+        return self.assign(value, read_value=False)
+
     def __copy__(self) -> Variable:
         return self
 

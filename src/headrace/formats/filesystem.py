@@ -234,6 +234,14 @@ def _staged(path: str, durable: bool) -> Iterator[str]:
         raise
 
 
+def sync(path: PathLike) -> None:
+    """Waits until a file, or a directory's list of names, would survive a power cut."""
+    path = as_path(path)
+    with _trying(f"write {path}"):
+        store, name = locate(path)
+        store.sync(name)
+
+
 def read_bytes(path: PathLike) -> bytes:
     with open_read(path) as file:
         return file.read()

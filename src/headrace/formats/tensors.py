@@ -47,12 +47,16 @@ def encode_tensor(array: Array, dtype: DType, shape: TensorShape | None = None) 
     """A TensorProto. If `shape` has more elements than the array, the last one fills the rest."""
     shape = TensorShape(array.shape) if shape is None else shape
     proto = TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=encode_shape(shape))
-    field = _field(dtype)
     if dtype.is_numeric and 1 < array.size == shape.num_elements():
         proto.tensor_content = array.tobytes()
     else:
-        getattr(proto, field).extend(array.ravel().view(_listed_as(dtype)).tolist())
+        list_elements(proto, array, dtype)
     return proto
+
+
+def list_elements(proto: Message, array: Array, dtype: DType) -> None:
+    """Puts the elements in the field of a TensorProto that lists those of their dtype."""
+    getattr(proto, _field(dtype)).extend(array.ravel().view(_listed_as(dtype)).tolist())
 
 
 def pack_tensor(array: Array) -> Message:
