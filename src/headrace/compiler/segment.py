@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,11 @@ from headrace.graph.operation import Operation, SymbolicTensor
 _MOST_VARIANTS, _MOST_LAUNCHES = 64, 4096
 # LLVM's bindings are not thread-safe, and tracing is bound by the GIL anyway.
 _COMPILING = threading.RLock()
+os.register_at_fork(
+    before=_COMPILING.acquire,
+    after_in_parent=_COMPILING.release,
+    after_in_child=_COMPILING._at_fork_reinit,  # type: ignore[attr-defined]
+)
 
 
 @contextmanager
