@@ -1,0 +1,73 @@
+"""What the string ops share. A string tensor's value is an object array of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import Kind, Op
+from headrace.core.spec import Array, Spec
+
+
+def items(array: Array) -> list[Any]:
+    """The elements as Python values, in row-major order."""
+    return array.ravel().tolist()
+
+
+def packed(values: Iterable[Any], shape: Sequence[int] = (-1,), dtype: Any = object) -> Array:
+    """Undoes `items`."""
+    return np.fromiter(values, dtype).reshape(shape)
+
+
+def mapped(function: Callable[[Any], Any], array: Array, dtype: Any = object) -> Array:
+    return np.fromiter(map(function, items(array)), dtype, array.size).reshape(array.shape)
+
+
+def raw(attribute: str) -> bytes:
+    """The bytes that a string attribute stands for, which need not be UTF-8."""
+    return attribute.encode(errors="surrogateescape")
+
+
+def as_attribute(text: str | bytes) -> str:
+    """Undoes `raw`."""
+    if not isinstance(text, str | bytes):
+        raise TypeError(f"A Python string is needed, not {text!r:.80}.")
+    return text if isinstance(text, str) else text.decode(errors="surrogateescape")
+
+
+def check_choice(value: str, choices: Sequence[str], what: str) -> None:
+    if value not in choices:
+        raise InvalidArgumentError(f"{what} must be one of {tuple(choices)}, but is {value!r}.")
+
+
+def splits_of(lengths: Iterable[int]) -> Array:
+    """Where each of several rows starts in a vector that holds them all, and where that ends."""
+    return np.cumsum([0, *lengths])
+
+
+def rows_of(values: Sequence[Any], splits: Array, op_name: str) -> list[Any]:
+    """Undoes `splits_of`."""
+    bounds = splits.tolist()
+    if not bounds or bounds[0] or bounds[-1] != len(values) or (np.diff(splits) < 0).any():
+        raise InvalidArgumentError(
+            f"{op_name} needs splits that rise from 0 to {len(values)}, but was given {splits}."
+        )
+    return [values[start:end] for start, end in pairwise(bounds)]
+
+
+def text_op(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:
+    """Decorates a kernel on strings. Unless it gets a shape rule, it keeps its input's shape."""
+
+    def same_shape(x: Spec, **_: Any) -> Any:
+        return x.dims
+
+    def define(kernel: Callable[..., Any]) -> Op:
+        op = Op(Kind.HOST, signature, kernel, **options).without_gradient()
+        op.shape(same_shape)
+        return op
+
+    return define
