@@ -44,12 +44,14 @@ if _typing.TYPE_CHECKING:
     from headrace.api import graph_util as graph_util
     from headrace.api import io as io
     from headrace.api import linalg as linalg
+    from headrace.api import lookup as lookup
     from headrace.api import math as math
     from headrace.api import nest as nest
     from headrace.api import nn as nn
     from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
+    from headrace.api import strings as strings
     from headrace.api import test as test
     from headrace.api import train as train
     from headrace.api import types as types
@@ -72,6 +74,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.reporting import *  # noqa: F403
     from headrace.api.top.shaping import *  # noqa: F403
     from headrace.api.top.sorting import *  # noqa: F403
+    from headrace.api.top.strings import *  # noqa: F403
     from headrace.api.top.tensors import *  # noqa: F403
     from headrace.api.top.variables import *  # noqa: F403
 else:

@@ -9,7 +9,7 @@ from typing import Any
 from headrace.core import dtypes
 from headrace.core.cell import Cell
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import Call
+from headrace.core.op import Call, evaluate
 from headrace.core.signature import Attrs
 from headrace.core.source import locate
 from headrace.core.spec import Spec
@@ -21,11 +21,11 @@ from headrace.ops.streams import with_new_stream
 
 
 class Pruner:
-    """Holds the graph's variables and random streams, which the functions that it makes share."""
+    """Holds the graph's variables, tables and random streams, which its functions share."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._handles: dict[tuple[str, str], EagerTensor] = {}
+        self._handles: dict[tuple[str, str], Tensor] = {}
         self._random_attrs: dict[Operation, Attrs] = {}
 
     def copy_into(
@@ -79,7 +79,22 @@ class Pruner:
         if "_stream" in attrs:
             attrs = self._random_attrs.setdefault(operation, with_new_stream(attrs))
         inputs = [values[id(tensor)] for tensor in operation.inputs]
+        if "use_node_name_sharing" in attrs:
+            return [self._table(operation, inputs)]
         # Shapes are inferred afresh, since they may rest on the value of a constant that is fed.
         copy = function.add(Call(operation.definition, inputs, attrs, operation.name))
         copy.place = operation.place
         return copy.outputs
+
+    def _table(self, operation: Operation, inputs: Sequence[Tensor]) -> Tensor:
+        """The handle of a lookup table, which is made the first time that it is needed."""
+        attrs = operation.attrs
+        key = attrs["container"], attrs["shared_name"] or operation.name
+        if key not in self._handles:
+            constants = []
+            for tensor in inputs:
+                if (value := tensor.spec.constant) is None:
+                    raise InvalidArgumentError(f"The table {key[1]} needs constant reserved keys.")
+                constants.append(EagerTensor(value, tensor.dtype))
+            (self._handles[key],) = evaluate(Call(operation.definition, constants, attrs))
+        return self._handles[key]

@@ -45,10 +45,10 @@ def string_to_hash_bucket_strong(x: Array, *, num_buckets: int, key: tuple[int, 
 @text_op("StringToHashBucket(string_tensor: string) -> output: int64")
 def string_to_hash_bucket(x: Array, *, num_buckets: int) -> Array:
     """MurmurHash64A of each string, modulo the number of buckets."""
-    return _buckets(_murmur, x, num_buckets)
+    return _buckets(murmur, x, num_buckets)
 
 
-def _murmur(text: bytes, seed: int = 0xDECAFCAFFE, multiplier: int = 0xC6A4A7935BD1E995) -> int:
+def murmur(text: bytes, seed: int = 0xDECAFCAFFE, multiplier: int = 0xC6A4A7935BD1E995) -> int:
     state = seed ^ len(text) * multiplier & _LOW_64
     for start in range(0, len(text), 8):
         word = int.from_bytes(text[start : start + 8], "little")

@@ -68,7 +68,7 @@ def _regex_shape(x: Spec, *scalars: Spec, **_: Any) -> Dims | None:
 
 @lru_cache(maxsize=256)
 def _replacer(pattern: bytes, rewrite: bytes, everywhere: bool) -> Callable[[bytes], bytes]:
-    """RE2's rule differs from Python's: an empty match where the last match ended is passed over."""
+    """Unlike Python, RE2 passes over an empty match where the last match ended."""
     regexp = compiled(pattern)
     search, parts = regexp.search, _parsed_rewrite(rewrite, regexp.groups)
 

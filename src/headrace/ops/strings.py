@@ -81,6 +81,10 @@ def _as_string_shape(
 @text_op("StringToNumber(string_tensor: string) -> output: out_type", out_type=_PARSED)
 def string_to_number(x: Array, *, out_type: DType = dtypes.float32) -> Array:
     """The number that each string spells. Space around it is ignored."""
+    return parsed(x, out_type)
+
+
+def parsed(x: Array, out_type: DType) -> Array:
     parse: Callable[[bytes], Any] = _parse_float if out_type.is_floating else int
     try:
         # Python's own literals may have underscores.
@@ -89,7 +93,7 @@ def string_to_number(x: Array, *, out_type: DType = dtypes.float32) -> Array:
     except (ValueError, OverflowError):
         pass
     culprit = next(text for text in items(x) if not _spells(text, parse, out_type))
-    raise InvalidArgumentError(f"StringToNumber cannot read {culprit!r:.200} as {out_type.name}.")
+    raise InvalidArgumentError(f"The string {culprit!r:.200} is not a valid {out_type.name}.")
 
 
 def _parse_float(text: bytes) -> float:

@@ -73,7 +73,8 @@ def _attribute(op: Op, name: str, value: Any) -> Any:
 
 def keyword_for(op: Op, name: str) -> str:
     """What Python calls one of the op's inputs or attributes."""
-    name = "axis" if name == "reduction_indices" else _RENAMED.get((op.name, name), name)
+    renamed_axis = name == "reduction_indices" and op.name != "ReduceJoin"
+    name = "axis" if renamed_axis else _RENAMED.get((op.name, name), name)
     return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
 
 
