@@ -33,6 +33,7 @@ _overloading.BUILT_IN.providers += ["headrace.api._overloads"]
 _loading.NamespaceImporter(__name__).install()
 
 if _typing.TYPE_CHECKING:
+    from headrace.api import audio as audio
     from headrace.api import autodiff as autodiff
     from headrace.api import autograph as autograph
     from headrace.api import bitwise as bitwise
@@ -42,15 +43,18 @@ if _typing.TYPE_CHECKING:
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
     from headrace.api import graph_util as graph_util
+    from headrace.api import image as image
     from headrace.api import io as io
     from headrace.api import linalg as linalg
     from headrace.api import lookup as lookup
     from headrace.api import math as math
     from headrace.api import nest as nest
     from headrace.api import nn as nn
+    from headrace.api import quantization as quantization
     from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
+    from headrace.api import signal as signal
     from headrace.api import strings as strings
     from headrace.api import test as test
     from headrace.api import train as train

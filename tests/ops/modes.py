@@ -90,7 +90,8 @@ def check_gradients(function: Function, inputs: Sequence[Any], order: int) -> No
     found = gradients(headrace, function, inputs, seeds)
     places = [place for place, x in enumerate(inputs) if is_inexact(x)]
     moves = dict(zip(places, directions(inputs, seed=0), strict=True))
-    precise = all(x.dtype.real_dtype is dtypes.float64 for x in filter(is_inexact, outputs))
+    values = filter(is_inexact, (*inputs, *outputs))
+    precise = all(x.dtype.real_dtype is dtypes.float64 for x in values)
     step, tolerance = (1e-6, 1e-5) if precise else (2e-3, 2e-2)
 
     def projected(distance: float) -> float:

@@ -4,4 +4,5 @@ from headrace.api.io import gfile as gfile
 from headrace.api.io._decoding import *  # noqa: F403
 from headrace.api.io._features import *  # noqa: F403
 from headrace.api.io._files import *  # noqa: F403
+from headrace.api.io._images import *  # noqa: F403
 from headrace.api.io._parsing import *  # noqa: F403
