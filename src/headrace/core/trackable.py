@@ -42,13 +42,18 @@ class Trackable:
         raise NotImplementedError(f"{type(self).__name__} has no _restore_from_tensors method.")
 
     def _await_dependency(self, name: Hashable, restore: Callable[[Any], None]) -> None:
-        """Has `restore` called with the child of this name, when there comes to be one."""
+        """Has `restore` called with the child of this name, when there comes to be one.
+
+        The name None stands for every child that is added.
+        """
         vars(self).setdefault("_self_awaited", _Awaited()).waiting[name] = restore
 
     def _handle_deferred_dependencies(self, name: Hashable, trackable: Any) -> None:
         awaited = vars(self).get("_self_awaited")
         if awaited is not None and name in awaited.waiting:
             awaited.waiting.pop(name)(trackable)
+        elif awaited is not None and None in awaited.waiting:
+            awaited.waiting[None](trackable)
 
 
 class _Awaited:

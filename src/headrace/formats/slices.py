@@ -55,6 +55,12 @@ class Slice:
             for (start, length), size in zip(self.extents, self.full_shape, strict=True)
         )
 
+    def __str__(self) -> str:
+        axes = ":".join(
+            "-" if length < 0 else f"{start},{length}" for start, length in self.extents
+        )
+        return " ".join([*map(str, self.full_shape), axes])
+
     def to_proto(self) -> Message:
         extents = [{"start": s, "length": n} if n >= 0 else {} for s, n in self.extents]
         return message_class("checkpoint", "TensorSliceProto")(extent=extents)

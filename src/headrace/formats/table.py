@@ -104,7 +104,7 @@ class _BlockBuilder:
     def add(self, key: bytes, value: bytes) -> None:
         shared = 0
         if self._count % self._interval:
-            shared = len(os.path.commonprefix([self.last_key, key]))
+            shared = len(os.path.commonprefix([self.last_key, key]))  # noqa: RUF071
         elif self._count:
             self._restarts.append(len(self.data))
         self.data += b"".join(map(varint, (shared, len(key) - shared, len(value))))

@@ -47,7 +47,9 @@ class ObjectGraph:
     A node's number is its position in `nodes`, `paths` and `children`.
     """
 
-    def __init__(self, root: Any, children_of: Children = trackable_children) -> None:
+    def __init__(
+        self, root: Any, children_of: Children = trackable_children, with_slots: bool = True
+    ) -> None:
         self.nodes: list[Any] = []
         self.paths: list[str] = []
         self.children: list[dict[str, int]] = []
@@ -59,7 +61,7 @@ class ObjectGraph:
             stem = f"{self.paths[number]}/" if number else ""
             for name, child in children_of(node).items():
                 self.children[number][name] = self._add(child, stem + _escaped(name))
-        reached = list(enumerate(self.nodes))
+        reached = list(enumerate(self.nodes)) if with_slots else []
         for number, node in reached:
             if hasattr(type(node), "get_slot_names"):
                 self._add_slots(number, [pair for pair in reached if has_values(pair[1])])

@@ -29,6 +29,8 @@ from headrace.saving.object_graph import (
 
 # A variable of this many bytes is overwritten where it lies, so that it is never in memory twice.
 _IN_PLACE_BYTES = 8 << 20
+# Keras 2 stored each layer's configuration under this name. Nothing reads it.
+_KERAS_CONFIG = "OBJECT_CONFIG_JSON"
 
 
 def read_object_graph(reader: Reader) -> Message:
@@ -54,22 +56,40 @@ class Restoration:
     Objects that still lack a child keep it alive, and with it the open files.
     """
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, with_slots: bool = True) -> None:
         self.reader, self.nodes = reader, read_object_graph(reader).nodes
         self.bound: dict[int, weakref.ref[Any]] = {}
-        # For a node's number, the saved attributes that its object has no use for.
-        self.unused: dict[int, list[str]] = {}
+        self._numbers: dict[int, int] = {}
+        # The keys that matched objects have no use for, and the nodes that are not to be matched.
+        self._unused: list[str] = []
+        self._skipped: set[int] = set()
         # Under a tf.Graph, what a session must run.
         self.operations: list[Any] = []
         self._queue: deque[tuple[int, Any]] = deque()
         self._slots_by_node: dict[int, list[tuple[int, Message]]] = defaultdict(list)
         for owner, node in enumerate(self.nodes):
             for slot in node.slot_variables:
+                if not with_slots:
+                    self._skipped.add(slot.slot_variable_node_id)
+                    continue
                 for number in owner, slot.original_variable_node_id:
                     self._slots_by_node[number].append((owner, slot))
 
     def object_of(self, number: int) -> Any:
         return self.bound[number]() if number in self.bound else None
+
+    def has_bound(self, target: Any) -> bool:
+        return self.object_of(self._numbers.get(id(target), -1)) is target
+
+    def unconsumed(self) -> list[str]:
+        """The keys of the values that no object has taken."""
+        waiting = (
+            attribute
+            for number, node in enumerate(self.nodes)
+            if number not in self.bound and number not in self._skipped
+            for attribute in node.attributes
+        )
+        return [*self._unused, *(a.checkpoint_key for a in waiting if a.name != _KERAS_CONFIG)]
 
     def bind(self, number: int, target: Any, children: dict[str, Any] | None = None) -> None:
         """Restores an object from a node, and its descendants from the node's.
@@ -90,7 +110,7 @@ class Restoration:
         node = self.nodes[number]
         if node.attributes:
             self._restore_values(number, target)
-        self.bound[number] = weakref.ref(target)
+        self.bound[number], self._numbers[id(target)] = weakref.ref(target), number
         children = trackable_children(target) | extra if node.children else {}
         for edge in node.children:
             child = children.get(edge.local_name)
@@ -117,11 +137,11 @@ class Restoration:
     def _restore_values(self, number: int, target: Any) -> None:
         attributes = self.nodes[number].attributes
         keys = self._keys(attributes, target) if has_values(target) else {}
-        used = {saveable_name(target) + name for name in keys} | {saveable_name(target)}
-        # Keras 2 stored each layer's configuration, which nothing reads.
-        used.add("OBJECT_CONFIG_JSON")
-        if unused := [attribute.name for attribute in attributes if attribute.name not in used]:
-            self.unused[number] = unused
+        used = {saveable_name(target) + name for name in keys} | {
+            saveable_name(target),
+            _KERAS_CONFIG,
+        }
+        self._unused += [saved.checkpoint_key for saved in attributes if saved.name not in used]
         if keys:
             self.operations += restore_object(self.reader, target, keys)
 

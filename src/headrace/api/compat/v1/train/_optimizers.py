@@ -12,6 +12,7 @@ from headrace.core import nest
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.core.trackable import Trackable
 from headrace.core.variable import Variable
 from headrace.graph.graph import GraphKeys, current_graph, newest_operation
 from headrace.graph.scopes import init_scope, name_scope
@@ -27,7 +28,7 @@ __all__ = [
 ]
 
 
-class Optimizer:
+class Optimizer(Trackable):
     """The base of the optimisers. The underscored methods are the protocol for subclasses.
 
     A hyperparameter may be a number, a tensor, or a function that gives one.
@@ -133,6 +134,7 @@ class Optimizer:
             with name_scope(None):
                 name = f"{var.name.removesuffix(':0')}/{op_name}"
                 table[var.ref()] = Variable(val, trainable=False, name=name)
+            self._handle_deferred_dependencies((var._unique_id, slot_name), table[var.ref()])
         return table[var.ref()]
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
