@@ -121,7 +121,8 @@ class Reader:
         _, shape, parts = self.describe(name)
         if not self.dtype(name).is_numpy_compatible:
             raise UnimplementedError(
-                f"Reading {name}, of dtype {self.dtype(name).name}, is not implemented."
+                f"{name} in {self.prefix} is private state of TensorFlow's, such as an iterator's "
+                "position, and cannot be read. Restore the checkpoint without that object."
             )
         whole = Slice.whole(shape)
         wanted = part or whole

@@ -186,6 +186,7 @@ def _check_vocabulary(keys: DType, values: DType, looked_up: DType) -> None:
 
 
 class _MutableTable(_HashTable):
+    _saveable_name = "table"
     _checkpoint: bool
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Operation | None:

@@ -315,6 +315,8 @@ class AdamOptimizer(_FusedOptimizer):
                 f"{beta}_power": Variable(self._hyper[beta], trainable=False, name=f"{beta}_power")
                 for beta in ("beta1", "beta2")
             }
+            for name, power in self._powers[graph].items():
+                self._track_trackable(power, name, overwrite=True)
         self._hyper |= self._powers[graph]
         super()._create_slots(var_list)
 
