@@ -4,6 +4,7 @@ import inspect
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ CUBE = np.arange(24.0).reshape(2, 3, 4)
 
 UNARY = """abs absolute angle arccos arccosh arcsin arcsinh arctan arctanh around ceil conj conjugate
     cos cosh deg2rad exp exp2 expm1 fabs fix floor imag iscomplex isfinite isinf isnan isneginf
-    isposinf isreal log log10 log1p log2 logical_not negative positive rad2deg real round sign
+    isposinf isreal log log10 log1p log2 logical_not negative positive real round sign
     signbit sin sinc sinh sqrt square tan tanh cbrt array asarray asanyarray ascontiguousarray copy
     all any amax amin max min argmax argmin argsort sort average mean nanmean std var ptp sum prod
     nansum nanprod cumsum cumprod count_nonzero diff trace diag diagflat diagonal tril triu flip
@@ -47,7 +48,7 @@ CALLS = [
     ("array", [1.5], np.int32, True, 3),
     ("arange", 1.0, 0, -0.25),
     ("arange", 3, 1),
-    ("around", N * 7, -1),
+    ("around", X, 1),
     ("average", X, 1, V, True),
     ("bitwise_not", N),
     ("broadcast_to", V, (2, 3)),
@@ -98,6 +99,28 @@ def test_function(call):
     assert_same_result(lambda tf: getattr(tf.experimental.numpy, name)(*arguments), 1e-5)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("around", N * 7, -1),
+        ("hypot", X * 1e30, X),
+        ("signbit", np.array([0.0, -0.0])),
+        ("rad2deg", X),
+        ("arange", 0.1, 1, 0.3),
+        ("array_equal", X, X.reshape(3, 2)),
+        ("take", X, [-1], 1, None, "raise"),
+        ("split", V, [2, 1, 7]),
+        ("gcd", np.uint8([12, 0]), np.uint8(18)),
+    ],
+    ids=lambda call: call[0],
+)
+def test_as_numpy(call):
+    name, *arguments = call
+    results = (headrace.nest.flatten(getattr(api, name)(*arguments)) for api in (tnp, np))
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected)
+
+
 def test_names_and_parameters(reference):
     for ours, theirs in (
         (tnp, reference.experimental.numpy),
@@ -138,7 +161,7 @@ def test_traced_with_open_sizes_and_differentiated():
         def gradient(x):
             with tf.GradientTape() as tape:
                 tape.watch(x)
-                y = tnp.sum(tnp.hypot(tnp.dot(tnp.tril(x), V), tnp.mean(tnp.vstack([x, V]))))
+                y = tnp.sum(tnp.hypot(tnp.dot(tnp.flip(x), V), tnp.mean(tnp.vstack([x, V]))))
             return y, tape.gradient(y, x)
 
         return gradient(X)
@@ -171,6 +194,10 @@ def check_numpy_behavior():
         return promoted, methods, narrow, x[[1, 0], -1]
 
     assert_same_result(program)
+
+    def take(index, x):
+        return x[index]
+
     key = np.s_
     for index in (
         key[[1, 0]],
@@ -183,7 +210,7 @@ def check_numpy_behavior():
         key[0, 1:],
     ):
         assert_close(headrace.constant(CUBE)[index], CUBE[index])
-        assert_close(headrace.function(lambda x, i=index: x[i])(CUBE), CUBE[index])
+        assert_close(headrace.function(partial(take, index))(CUBE), CUBE[index])
     with pytest.raises(IndexError):
         headrace.constant(CUBE)[B.T]
 

@@ -21,6 +21,7 @@ ON_STRINGS = {
         tf.strings.to_hash_bucket_fast(x, 97),
         tf.strings.to_hash_bucket_strong(x, 97, [1, 2]),
     ),
+    "base64": lambda tf, x: tf.io.decode_base64(tf.io.encode_base64(x, pad=True)),
     "join": lambda tf, x: tf.strings.join([x, x], "+"),
     "split": lambda tf, x: (tf.strings.split(x), tf.strings.split(x, " ", 1)),
     "bytes_split": lambda tf, x: tf.strings.bytes_split(x),

@@ -12,6 +12,7 @@ from headrace.api.experimental.numpy._types import (
     array,
     asarray,
     inexact,
+    numeric,
     promoted,
     refuse,
     truth,
@@ -232,7 +233,8 @@ def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     """The sum of a diagonal."""
-    return sum(_shaping.diagonal(a, offset, axis1, axis2), -1, dtype)
+    diagonal = _shaping.diagonal(numeric(a), offset, axis1, axis2)
+    return sum(diagonal, -1, diagonal.dtype if dtype is None else dtype)
 
 
 def _product(function: Callable[..., Any], *operands: Any) -> Any:

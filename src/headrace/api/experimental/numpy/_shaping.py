@@ -207,7 +207,7 @@ def concatenate(arys: Any, axis: int | None = 0) -> Any:
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
     """Joins two arrays along an axis or, by default, flattened."""
-    return concatenate([arr, values], axis)
+    return concatenate([asarray(arr), asarray(values)], axis)
 
 
 def stack(arrays: Any, axis: int = 0) -> Any:
