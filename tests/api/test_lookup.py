@@ -105,7 +105,8 @@ def test_each_session_has_its_own_tables():
     def program(tf):
         v1, results = tf.compat.v1, []
         with tf.Graph().as_default():
-            found = static(tf).lookup(tf.constant(["b", "z"]))
+            initializer = tf.lookup.KeyValueTensorInitializer(["a", "b"], np.arange(2))
+            found = tf.lookup.StaticVocabularyTable(initializer, 9)[tf.constant(["b", "z"])]
             dense = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, 0, -1, -2)
             insert = dense.insert([1], [2])
             for _ in range(2):

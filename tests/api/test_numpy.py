@@ -19,14 +19,14 @@ N = np.array([[3, -4, 6], [0, 9, 2]], np.int32)
 B, V, NAN = N > 2, X[0], np.array([1, np.nan, -np.inf, -2.5])
 CUBE = np.arange(24.0).reshape(2, 3, 4)
 
-UNARY = """abs absolute angle arccos arccosh arcsin arcsinh arctan arctanh around ceil conj conjugate
+UNARY = """abs absolute angle arccos arccosh arcsin arcsinh arctan arctanh around ceil conj
     cos cosh deg2rad exp exp2 expm1 fabs fix floor imag iscomplex isfinite isinf isnan isneginf
     isposinf isreal log log10 log1p log2 logical_not negative positive real round sign
     signbit sin sinc sinh sqrt square tan tanh cbrt array asarray asanyarray ascontiguousarray copy
     all any amax amin max min argmax argmin argsort sort average mean nanmean std var ptp sum prod
     nansum nanprod cumsum cumprod count_nonzero diff trace diag diagflat diagonal tril triu flip
     fliplr flipud rot90 ravel flatten squeeze transpose atleast_1d atleast_2d atleast_3d nonzero
-    where zeros_like ones_like empty_like shape size isscalar iscomplexobj isrealobj"""
+    where zeros_like ones_like empty_like shape size isscalar iscomplexobj isrealobj conjugate"""
 BINARY = """add subtract multiply divide true_divide floor_divide mod remainder divmod power
     float_power arctan2 heaviside hypot logaddexp logaddexp2 maximum minimum nextafter equal
     not_equal greater greater_equal less less_equal logical_and logical_or logical_xor isclose

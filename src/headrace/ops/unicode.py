@@ -40,7 +40,7 @@ _SURROGATES = 0xD800
 
 # No valid text decodes to a surrogate, so one can stand for a bad sequence and give its length.
 _MARK = "headrace.mark"
-codecs.register_error(_MARK, lambda e: (chr(_SURROGATES + e.end - e.start), e.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK, lambda e: (chr(_SURROGATES + e.end - e.start), e.end))
 
 
 def _is_invalid(codes: Array) -> Array:

@@ -171,7 +171,8 @@ class StaticVocabularyTable(LookupInterface):
             if (table := self._table) is None:
                 return buckets
             ids = table.lookup(elementwise.cast_to(keys, table.key_dtype))
-            return elementwise.select(ids != -1, ids, buckets + table.size(), name=name)
+            known = elementwise.not_equal(ids, -1)
+            return elementwise.select(known, ids, buckets + table.size(), name=name)
 
         return self._map_keys(ids_of, keys)
 
@@ -270,9 +271,10 @@ class DenseHashTable(_MutableTable):
 
     def _create_resource(self) -> Tensor:
         ops = lookup.mutable_dense_hash_table, lookup.anonymous_mutable_dense_hash_table
-        sizing = {} if self._buckets is None else {"initial_num_buckets": self._buckets}
-        shape = self._default_value.shape
-        return self._handle_from(*ops, *self._reserved, value_shape=shape, **sizing)
+        attrs: dict[str, Any] = {"value_shape": self._default_value.shape}
+        if self._buckets is not None:
+            attrs["initial_num_buckets"] = self._buckets
+        return self._handle_from(*ops, *self._reserved, **attrs)
 
     def lookup(self, keys: Any, name: str | None = None) -> Tensor:
         """The value of each key."""

@@ -127,7 +127,7 @@ def _listed(x: RaggedTensor, edge: int) -> Tensor:
         if edge >= 0:
             place = rows.offsets_in_rows()
             hidden = (place >= edge) & (place < rows.spread(rows.row_lengths()) - edge)
-            shown = ~hidden | (place == edge)
+            shown = ~hidden | elementwise.equal(place, edge)
             text = gather.boolean_mask(elementwise.select(hidden, "...", text), shown)
             ids = gather.boolean_mask(ids, shown)
         text = "[" + unsorted_segment_join(text, ids, rows.nrows(), ", ") + "]"

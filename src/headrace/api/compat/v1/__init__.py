@@ -46,6 +46,16 @@ _INHERITED = {
         parse_single_sequence_example serialize_tensor write_file""",
     ),
     **_tables.PARSING,
+    **{f"string_{name}": f"strings.{name}" for name in ("join", "strip")},
+    **{
+        f"string_to_hash_bucket_{kind}": f"strings.to_hash_bucket_{kind}"
+        for kind in ("fast", "strong")
+    },
+    **_tables.STRINGS,
+    "regex_replace": "strings.regex_replace",
+    "string_split": "compat.v1.strings._string_split",
+    "string_to_hash_bucket": "strings.to_hash_bucket string_tensor>input num_buckets name input",
+    "string_to_number": "strings.to_number string_tensor>input out_type name input",
     "NoGradient": "no_gradient",
     "NotDifferentiable": "no_gradient",
     "OpError": "errors.OpError",

@@ -51,3 +51,9 @@ PARSING = {
     "parse_example": "io.parse_example serialized features name example_names",
     "parse_single_example": "io.parse_single_example serialized features name example_names",
 }
+
+STRINGS = {
+    "reduce_join": """strings.reduce_join inputs axis keep_dims>keepdims separator name
+        reduction_indices>axis keepdims""",
+    "substr": "strings.substr input pos len name unit",
+}

@@ -11,7 +11,6 @@ from headrace.api.experimental.numpy import _pointwise, _reducing, _shaping
 from headrace.api.experimental.numpy._types import asarray, promoted, settings
 from headrace.core.conversion import is_tensor_like
 from headrace.core.registry import HOOKS
-from headrace.core.type_spec import CompositeTensor
 from headrace.ops.sizes import sizes, static_rank
 
 __all__ = ["experimental_enable_numpy_behavior"]
@@ -53,7 +52,7 @@ def _promoting(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
 def _is_numbers(value: Any) -> bool:
     if is_tensor_like(value) or isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biufc"
-    if isinstance(value, list | tuple) and not isinstance(value, CompositeTensor):
+    if isinstance(value, list | tuple):
         return all(map(_is_numbers, value))
     return isinstance(value, int | float | complex)
 
@@ -69,7 +68,8 @@ def _getitem(x: Any, key: Any) -> Any:
     entries = list(key) if listed or isinstance(key, tuple) else [key]
     if not any(map(_is_array, entries)):
         return _USUAL["getitem"](x, key)
-    x, basic, indices = asarray(x), *_split_key(entries, static_rank(asarray(x)))
+    x = asarray(x)
+    basic, indices = _split_key(entries, x)
     axes = list(indices)
     x = _shaping.moveaxis(_USUAL["getitem"](x, tuple(basic)), axes, range(len(axes)))
     columns = _shaping.broadcast_arrays(*map(_shaping.from_start, indices.values(), sizes(x)))
@@ -81,13 +81,13 @@ def _getitem(x: Any, key: Any) -> Any:
     return _shaping.moveaxis(result, range(rank), range(axes[0], axes[0] + rank))
 
 
-def _split_key(entries: list[Any], rank: int) -> tuple[list[Any], dict[int, Any]]:
+def _split_key(entries: list[Any], x: Any) -> tuple[list[Any], dict[int, Any]]:
     """A key of slices and None, and the indices to be taken along some axes of its result."""
     entries = [e if isinstance(e, slice | None) or e is ... else asarray(e) for e in entries]
     masks = [e for e in entries if isinstance(e, tf.Tensor) and e.dtype.is_bool]
     used = sum(e is not None and e is not ... for e in entries)
     used += sum(static_rank(mask) - 1 for mask in masks)
-    if used > rank:
+    if used > (rank := static_rank(x)):
         raise IndexError(f"An array of rank {rank} cannot be indexed along {used} axes.")
     basic: list[Any] = []
     indices = {}
@@ -97,6 +97,9 @@ def _split_key(entries: list[Any], rank: int) -> tuple[list[Any], dict[int, Any]
             continue
         if entry.dtype.kind not in "biu" and entry.shape.num_elements() != 0:
             raise IndexError(f"Indices must be integers or booleans, not {entry.dtype.name}.")
+        covered = x.shape[len(basic) - basic.count(None) :][: entry.shape.rank]
+        if entry.dtype.is_bool and not covered.is_compatible_with(entry.shape):
+            raise IndexError(f"A mask of shape {entry.shape} cannot cover axes of shape {covered}.")
         for column in _pointwise.nonzero(entry) if entry.dtype.is_bool else [entry]:
             indices[len(basic)] = column
             basic.append(None if entry.dtype.is_bool and entry.shape.rank == 0 else slice(None))

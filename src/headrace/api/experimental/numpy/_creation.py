@@ -99,7 +99,7 @@ def _offsets(rows: Any, columns: Any) -> Any:
 
 def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = float) -> Any:
     """A matrix with ones on the k-th diagonal."""
-    return tf.cast(_offsets(N, M) == k, _dtype(dtype))
+    return tf.cast(tf.equal(_offsets(N, M), k), _dtype(dtype))
 
 
 def identity(n: Any, dtype: Any = float) -> Any:

@@ -139,8 +139,8 @@ def _of_parts(test: Function, combine: Function) -> Function:
 
 
 def _sinc(x: Any) -> Any:
-    angle = tf.where(x == 0, tf.ones_like(x), x * math.pi)
-    return tf.where(x == 0, tf.ones_like(x), tf.sin(angle) / angle)
+    angle = tf.where(tf.equal(x, 0), tf.ones_like(x), x * math.pi)
+    return tf.where(tf.equal(x, 0), tf.ones_like(x), tf.sin(angle) / angle)
 
 
 def _signbit(x: Any) -> Any:
@@ -162,7 +162,7 @@ def _log_add_exp(log_base: float, x: Any, y: Any) -> Any:
 
 
 def _heaviside(x: Any, at_zero: Any) -> Any:
-    return tf.where(x == 0, at_zero, tf.maximum(tf.sign(x), 0))
+    return tf.where(tf.equal(x, 0), at_zero, tf.maximum(tf.sign(x), 0))
 
 
 def _gcd(x: Any, y: Any) -> Any:
@@ -170,11 +170,11 @@ def _gcd(x: Any, y: Any) -> Any:
         raise ValueError(f"Only integers have a greatest common divisor, not {x.dtype.name}.")
 
     def step(a: Any, b: Any) -> tuple[Any, Any]:
-        return tf.where(b == 0, a, b), a % tf.maximum(b, 1) * tf.sign(b)
+        return tf.where(tf.equal(b, 0), a, b), a % tf.maximum(b, 1)
 
     zeros = tf.zeros_like(x) + tf.zeros_like(y)
     start = _magnitude(x) + zeros, _magnitude(y) + zeros
-    return tf.while_loop(lambda a, b: tf.reduce_any(b != 0), step, start)[0]
+    return tf.while_loop(lambda a, b: tf.reduce_any(tf.not_equal(b, 0)), step, start)[0]
 
 
 def _lcm(x: Any, y: Any) -> Any:
@@ -212,13 +212,13 @@ deg2rad = _unary("deg2rad", lambda x: x * (math.pi / 180), inexact)
 exp2 = _unary("exp2", lambda x: 2**x, inexact)
 fabs = _unary("fabs", _magnitude, inexact)
 fix = _unary("fix", lambda x: tf.where(x < 0, tf.math.ceil(x), tf.floor(x)), inexact)
-iscomplex = _unary("iscomplex", lambda x: tf.math.imag(x) != 0, numeric)
+iscomplex = _unary("iscomplex", lambda x: tf.not_equal(tf.math.imag(x), 0), numeric)
 isfinite = _unary("isfinite", _of_parts(tf.math.is_finite, tf.logical_and), inexact)
 isinf = _unary("isinf", _of_parts(tf.math.is_inf, tf.logical_or), inexact)
 isnan = _unary("isnan", _of_parts(tf.math.is_nan, tf.logical_or), inexact)
-isneginf = _unary("isneginf", lambda x: x == -math.inf, inexact)
-isposinf = _unary("isposinf", lambda x: x == math.inf, inexact)
-isreal = _unary("isreal", lambda x: tf.math.imag(x) == 0, numeric)
+isneginf = _unary("isneginf", lambda x: tf.equal(x, -math.inf), inexact)
+isposinf = _unary("isposinf", lambda x: tf.equal(x, math.inf), inexact)
+isreal = _unary("isreal", lambda x: tf.equal(tf.math.imag(x), 0), numeric)
 log10 = _unary("log10", lambda x: tf.math.log(x) / math.log(10), inexact)
 log2 = _unary("log2", lambda x: tf.math.log(x) / math.log(2), inexact)
 logical_not = _unary("logical_not", tf.logical_not, truth)
@@ -316,7 +316,7 @@ def clip(a: Any, a_min: Any, a_max: Any) -> Any:
 def isclose(a: Any, b: Any, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False) -> Any:
     """Whether each |a - b| is at most atol + rtol * |b|."""
     a, b = map(inexact, promoted(a, b))
-    close = (a == b) | (isfinite(b) & (tf.abs(a - b) <= atol + rtol * tf.abs(b)))
+    close = tf.equal(a, b) | (isfinite(b) & (tf.abs(a - b) <= atol + rtol * tf.abs(b)))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 

@@ -132,7 +132,7 @@ def array_equal(a1: Any, a2: Any) -> Any:
 
     def same(x: Any, y: Any) -> Any:
         common = tf.minimum(tf.size(x), tf.size(y))
-        return (tf.size(x) == tf.size(y)) & all(x[:common] == y[:common])
+        return tf.equal(tf.size(x), tf.size(y)) & all(tf.equal(x[:common], y[:common]))
 
     return same(tf.shape(a), tf.shape(b)) & same(ravel(a), ravel(b))
 
