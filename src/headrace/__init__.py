@@ -42,6 +42,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import debugging as debugging
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
+    from headrace.api import experimental as experimental
     from headrace.api import graph_util as graph_util
     from headrace.api import image as image
     from headrace.api import io as io

@@ -188,7 +188,7 @@ def _check_vocabulary(keys: DType, values: DType, looked_up: DType) -> None:
 
 class _MutableTable(_HashTable):
     _saveable_name = "table"
-    _checkpoint: bool
+    _saveable_name = "table"
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Operation | None:
         """Adds entries, in place of any that have the same keys."""
@@ -226,7 +226,7 @@ class MutableHashTable(_MutableTable):
     ) -> None:
         name = name or "MutableHashTable"
         super().__init__(key_dtype, value_dtype, default_value, name, experimental_is_anonymous)
-        self._checkpoint = checkpoint
+
         self._open()
 
     def _create_resource(self) -> Tensor:
@@ -265,7 +265,7 @@ class DenseHashTable(_MutableTable):
         name = name or "MutableDenseHashTable"
         super().__init__(key_dtype, value_dtype, default_value, name, experimental_is_anonymous)
         self._reserved = lasting(empty_key, key_dtype), lasting(deleted_key, key_dtype)
-        self._key_shape, self._checkpoint = self._reserved[0].shape, checkpoint
+        self._key_shape = self._reserved[0].shape
         self._buckets = initial_num_buckets
         self._open()
 
