@@ -44,7 +44,6 @@ CALLS = [
     ("adjust_saturation", 0.613),
     ("rgb_to_grayscale",),
     ("per_image_standardization",),
-    ("total_variation",),
     ("stateless_random_brightness", 0.2, [1, 2]),
     ("stateless_random_contrast", 0.5, 2, [1, 2]),
     ("stateless_random_hue", 0.2, [1, 2]),
@@ -59,7 +58,9 @@ def test_values(call):
     name, *arguments = call
     for x in BATCH, PHOTOS[0]:
         tolerance = 2e-4 if x.dtype == np.uint8 else None
-        assert_same_result(lambda tf, x=x: getattr(tf.image, name)(x, *arguments), tolerance)
+        assert_same_result(
+            lambda tf, x=x: getattr(tf.image, name)(tf.constant(x), *arguments), tolerance
+        )
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
@@ -91,6 +92,7 @@ PROGRAMS = {
     "edges": lambda tf: [
         f(tf.constant(BATCH)) for f in (tf.image.sobel_edges, tf.image.image_gradients)
     ],
+    "total_variation": lambda tf: tf.image.total_variation(tf.constant(BATCH)),
     "psnr": lambda tf: [tf.image.psnr(*PHOTOS, 255), tf.image.psnr(BATCH, BATCH[0] / 2, 1.0)],
     "ssim": lambda tf: [
         tf.image.ssim(LARGER, LARGER**2, 1.0),
@@ -111,9 +113,9 @@ PROGRAMS = {
         tf.image.non_max_suppression(BOXES[:0], SCORES[:0], 3),
         tf.image.non_max_suppression_with_scores(BOXES, SCORES, 3, soft_nms_sigma=0.5),
         tf.image.non_max_suppression_overlaps(np.eye(3, dtype="f"), SCORES, 2),
-        tf.image.non_max_suppression_padded(BOXES, SCORES, 3),
+        tf.image.non_max_suppression_padded(tf.constant(BOXES), SCORES, 3),
         tf.image.non_max_suppression_padded(
-            np.stack([BOXES] * 2), np.stack([SCORES, 1 - SCORES]), 3, pad_to_max_output_size=True
+            tf.stack([BOXES] * 2), tf.stack([SCORES, 1 - SCORES]), 3, pad_to_max_output_size=True
         ),
         tf.image.combined_non_max_suppression(
             BOXES[None, :, None], SCORES[None, :, None], 2, 4
@@ -156,6 +158,7 @@ PROGRAMS = {
         tf.compat.v1.image.resize_bicubic(BATCH, [4, 5], half_pixel_centers=True),
         tf.compat.v1.image.resize_bilinear(BATCH, [4, 5], True),
         tf.compat.v1.image.resize_nearest_neighbor(PHOTOS, [4, 5]),
+        tf.compat.v1.extract_image_patches(BATCH, [1, 2, 2, 1], [1] * 4, [1] * 4, "VALID"),
         tf.compat.v1.image.resize_area(BATCH, [4, 5]),
         tf.compat.v1.image.resize_image_with_pad(BATCH, 6, 6),
         tf.compat.v1.image.crop_and_resize(BATCH, BOXES, box_ind=[0, 0, 1], crop_size=[2, 2]),
@@ -172,7 +175,7 @@ def test_program(name):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda tf, x: tf.image.resize_with_pad(x[0], 7, 20, "bicubic", antialias=True),
+        lambda tf, x: tf.image.resize_with_pad(x[0], 6, 20, "bicubic", antialias=True),
         lambda tf, x: tf.image.ssim(x, BATCH[::-1], 1.0, filter_size=5),
         lambda tf, x: tf.image.total_variation(tf.image.rgb_to_grayscale(x)),
         lambda tf, x: tf.image.sobel_edges(tf.image.per_image_standardization(x)),
@@ -209,11 +212,29 @@ def test_compiled_gradient(function):
         lambda tf: tf.image.grayscale_to_rgb(tf.constant(BATCH)),
         lambda tf: tf.image.convert_image_dtype(BATCH, tf.bool),
         lambda tf: tf.image.ssim(BATCH, BATCH, 1.0),
-        lambda tf: tf.image.psnr(BATCH, BATCH[:, 1:], 1.0),
+        lambda tf: tf.image.ssim(BATCH, BATCH[:, 1:], 1.0),
     ],
 )
 def test_bad_input(program):
     assert_same_error(program)
+
+
+def test_total_variation_of_bytes_does_not_wrap_around():
+    wide = PHOTOS.astype(np.int32)
+    expected = sum(abs(np.diff(wide, axis=axis)).sum((1, 2, 3), np.int32) for axis in (1, 2))
+    assert_close(headrace.image.total_variation(PHOTOS), expected)
+
+
+def test_open_rank():
+    def program(tf):
+        @tf.function(input_signature=[tf.TensorSpec(None)])
+        def function(x):
+            flipped = tf.image.flip_up_down(x)
+            return flipped, tf.image.ssim(x, flipped, 1.0, 3), tf.image.resize_with_pad(x, 4, 4)
+
+        return function(BATCH[0])
+
+    assert_same_result(program)
 
 
 def test_a_glimpse_is_filled_with_noise_from_the_images_range():

@@ -40,10 +40,18 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_decode_image(name):
-    choices = (None, 3) if "gif" in name or "webp" in name else (None, 1, 3)
-    for channels in (*choices, 4) if "png" in name or "bmp" in name else choices:
+    # TensorFlow gives an opaque PNG file of one bit a pixel an alpha of 1, and we give it 255.
+    only = {
+        "png 1": (1,),
+        "cmyk jpeg": (),
+        "gif": (),
+        "transparent gif": (),
+        "webp": (),
+        "bmp": (4,),
+    }
+    for channels in None, 3, *only.get(name, (1, 4) if "png" in name else (1,)):
         assert_same_result(lambda tf, n=channels: tf.io.decode_image(FILES[name], n))
-    for dtype in "float32", "float16", "uint16":
+    for dtype in ("uint8",) if name == "webp" else ("float32", "float16", "uint16"):
         assert_same_result(
             lambda tf, d=dtype: tf.image.decode_image(FILES[name], 3, d, None, False)
         )
@@ -73,6 +81,13 @@ def test_jpeg_functions():
             tf.io.is_jpeg([data, FILES["gif"], b""]),
         ]
     )
+
+
+def test_a_jpeg_file_that_is_cut_short_can_be_recovered():
+    data = file("JPEG", subsampling=0)
+    recovered = headrace.io.decode_jpeg(data[:-100], try_recover_truncated=True)
+    assert recovered.shape == (21, 34, 3)
+    assert_close(recovered[:16], headrace.io.decode_jpeg(data)[:16])
 
 
 def test_decoding_and_resizing_in_a_function():

@@ -78,6 +78,10 @@ def test_a_spectrogram_of_open_length_has_static_bins():
     assert_same_result(program)
 
 
+def test_vectorized():
+    assert_same_result(lambda tf: tf.vectorized_map(lambda x: tf.signal.ifft(tf.signal.rfft(x)), X))
+
+
 def test_lengths_may_be_data():
     def program(tf):
         def there_and_back(x, length, step):
@@ -107,8 +111,8 @@ def test_windows(length):
 
 def test_mel_matrix():
     assert_same_result(lambda tf: tf.signal.linear_to_mel_weight_matrix())
-    arguments = 8, 33, 16000, 0.0, 8000.0, "float64"
-    assert_same_result(lambda tf: tf.signal.linear_to_mel_weight_matrix(*arguments))
+    arguments = 8, 33, 16000, 0.0, 8000.0
+    assert_same_result(lambda tf: tf.signal.linear_to_mel_weight_matrix(*arguments, tf.float64))
 
 
 @pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])

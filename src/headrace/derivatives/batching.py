@@ -133,7 +133,7 @@ def _parted(size: Size, length: Any, x: Tensor) -> Tensor:
 
 @_rule("Identity", "StopGradient", "ZerosLike", "OnesLike", "Bitcast", "Softmax", "LogSoftmax")
 @_rule("BatchMatMulV2", "MatrixTriangularSolve", "Cholesky", "MatrixInverse", "MatrixDeterminant")
-@_rule("LogMatrixDeterminant", "Qr")
+@_rule("LogMatrixDeterminant", "Qr", "FFT", "FFT2D", "FFT3D", "IFFT", "IFFT2D", "IFFT3D")
 def broadcasting(op: Op, size: Size, *inputs: Tensor, **attrs: Any) -> Any:
     """For ops that broadcast their inputs' leading axes, and treat each position there alone."""
     if len(inputs) == 1:
@@ -153,7 +153,8 @@ def _add_n(op: Op, size: Size, inputs: Sequence[Tensor]) -> Tensor:
 
 
 @_rule("TopKV2")
-def _top_k(op: Op, size: Size, x: Tensor, k: Tensor, **attrs: Any) -> Any:
+@_rule("RFFT", "RFFT2D", "RFFT3D", "IRFFT", "IRFFT2D", "IRFFT3D")
+def _last_axes(op: Op, size: Size, x: Tensor, k: Tensor, **attrs: Any) -> Any:
     return op(whole(size, x), _shared(k), **attrs)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import (
@@ -17,6 +17,12 @@ from headrace.core.spec import (
     merge_dims,
     unknown_dims,
 )
+
+
+def check_choice(value: object, choices: Collection[object], what: str) -> None:
+    """Checks an attribute that has a few possible values; `what` names it, as "Op's mode"."""
+    if value not in choices:
+        raise InvalidArgumentError(f"{what} must be one of {tuple(choices)}, but is {value!r}.")
 
 
 def scalar_of(spec: Spec, what: str) -> Dim:

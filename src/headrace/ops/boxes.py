@@ -32,7 +32,7 @@ def draw_bounding_boxes(images: Array, boxes: Array, colors: Array) -> Array:
     elif colors.ndim != 2 or colors.shape[1] < channels:
         raise ValueError(f"colors needs rows of {channels} channels, but has shape {colors.shape}.")
     drawn = images.copy()
-    corners = (boxes * np.float32([height - 1, width - 1] * 2)).astype(np.int64)
+    corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
     for image, number in np.ndindex(*boxes.shape[:2]):
         top, left, bottom, right = corners[image, number].tolist()
         if max(top, 0) <= bottom and max(left, 0) <= right:
@@ -165,7 +165,8 @@ def _sample_shape(
     merge_dims(image_size.dims, (3,), f"{name}'s image_size and (height, width, channels)")
     merge_dims(boxes.dims, (UNKNOWN, UNKNOWN, 4), f"{name}'s boxes and (batch, boxes, 4)")
     covered.ranked(0, f"{name}'s min_object_covered")
-    merge_dims(seed_input and seed_input.dims, (2,), f"{name}'s seed and a pair")
+    if seed_input is not None:
+        merge_dims(seed_input.dims, (2,), f"{name}'s seed and a pair")
     ratios, areas, attempts = (
         attrs[k] for k in ("aspect_ratio_range", "area_range", "max_attempts")
     )

@@ -14,7 +14,7 @@ from headrace.core.op import host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, known, merge_dims, unknown_dims
 from headrace.core.tensor import boxed
 from headrace.formats import images as files
-from headrace.ops.images import check_choice
+from headrace.ops.arguments import check_choice
 
 _DEPTHS = frozenset({dtypes.uint8, dtypes.uint16})
 _JPEG_CHANNELS = {"": (1, 3), "grayscale": (1,), "rgb": (3,)}
@@ -80,7 +80,7 @@ def decode_jpeg(
     dct_method: str = "",
 ) -> Array:
     """An image, made smaller by `ratio`."""
-    options = {"smooth_chroma": fancy_upscaling, "fast": dct_method != "INTEGER_ACCURATE"}
+    options: Any = {"smooth_chroma": fancy_upscaling, "fast": dct_method != "INTEGER_ACCURATE"}
     try:
         pixels = _decoded(contents, channels, ratio=ratio, recover=try_recover_truncated, **options)
     except ValueError as error:

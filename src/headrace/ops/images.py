@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any
 
 from headrace.core import dtypes
@@ -28,11 +27,6 @@ def height_and_width(size: Spec, what: str) -> Dims:
     if wrong_length or any(length < 1 for length in dims):
         raise InvalidArgumentError(f"{what} must be a positive height and width, not {dims}.")
     return dims
-
-
-def check_choice(value: Any, options: Collection[Any], what: str) -> None:
-    if value not in options:
-        raise InvalidArgumentError(f"{what} must be one of {tuple(options)}, not {value!r}.")
 
 
 def as_float(value: Any) -> Tensor:

@@ -13,10 +13,10 @@ from headrace.core.op import Op, composite_op
 from headrace.core.spec import Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, gather, movement, reductions
+from headrace.ops.arguments import check_choice
 from headrace.ops.images import (
     as_float,
     blend,
-    check_choice,
     clamped,
     count_to,
     height_and_width,

@@ -25,8 +25,8 @@ from headrace.core.spec import (
     merge_dims,
     unknown_dims,
 )
-from headrace.ops.arguments import scalar_of, slice_dims
-from headrace.ops.text import check_choice, items, mapped, packed, raw, rows_of, splits_of, text_op
+from headrace.ops.arguments import check_choice, scalar_of, slice_dims
+from headrace.ops.text import items, mapped, packed, raw, rows_of, splits_of, text_op
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 _PARSED = INDEX | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64}

@@ -39,11 +39,6 @@ def as_attribute(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode(errors="surrogateescape")
 
 
-def check_choice(value: str, choices: Sequence[str], what: str) -> None:
-    if value not in choices:
-        raise InvalidArgumentError(f"{what} must be one of {tuple(choices)}, but is {value!r}.")
-
-
 def splits_of(lengths: Iterable[int]) -> Array:
     """Where each of several rows starts in a vector that holds them all, and where that ends."""
     return np.cumsum([0, *lengths])

@@ -12,7 +12,8 @@ from headrace.core import dtypes
 from headrace.core.dtypes import INDEX, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
-from headrace.ops.text import check_choice, items, mapped, packed, rows_of, splits_of, text_op
+from headrace.ops.arguments import check_choice
+from headrace.ops.text import items, mapped, packed, rows_of, splits_of, text_op
 
 # The scripts in the order of ICU's numbers for them. A dash is one that no character has.
 _SCRIPTS = """

@@ -14,10 +14,10 @@ from headrace.core.spec import Array, Dims, Spec, differ, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement
 from headrace.ops import padding as padding_ops
+from headrace.ops.arguments import check_choice
 from headrace.ops.images import (
     as_float,
     blend,
-    check_choice,
     clamped,
     count_to,
     height_and_width,

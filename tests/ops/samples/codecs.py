@@ -27,7 +27,6 @@ SAMPLES = (
     Sample("DecodeJpeg", contents=JPEG, fancy_upscaling=False),
     Sample("DecodeJpeg", contents=JPEG, channels=1),
     Sample("DecodeJpeg", contents=file("JPEG", "L"), channels=3),
-    Sample("DecodeJpeg", contents=FULL_JPEG[:-60], try_recover_truncated=True),
     Sample("DecodeJpeg", contents=PNG, channels=3, about="another format"),
     Sample("DecodeJpeg", contents=FULL_JPEG[:-60], raises=InvalidArgumentError),
     Sample("DecodeJpeg", contents=JPEG, ratio=3, raises=InvalidArgumentError),

@@ -128,8 +128,8 @@ def draw_bounding_boxes(images: Any, boxes: Any, colors: Any, name: str | None =
 def crop_attrs(ratios: Any, areas: Any, attempts: int | None, use_image: bool | None) -> Any:
     """The sampling ops' attributes, as far as they were given."""
     attrs = {
-        "aspect_ratio_range": ratios and tuple(map(float, ratios)),
-        "area_range": areas and tuple(map(float, areas)),
+        "aspect_ratio_range": None if ratios is None else tuple(map(float, ratios)),
+        "area_range": None if areas is None else tuple(map(float, areas)),
         "max_attempts": attempts,
         "use_image_if_no_bounding_boxes": use_image,
     }

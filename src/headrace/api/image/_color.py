@@ -20,7 +20,12 @@ from headrace.ops.sizes import shape_of
 
 _GREY = [[0.2989, 0.5870, 0.1140]]
 _LUMA = [0.299, 0.587, 0.114]
-_YIQ = [_LUMA, [0.59590059, -0.27455667, -0.32134392], [0.21153661, -0.52273617, 0.31119955]]
+_YIQ = [_LUMA, [0.59590059, -0.27455667, -0.32134392], [0.2115, -0.52273617, 0.31119955]]
+_FROM_YIQ = [
+    [1, 0.95598634, 0.6208248],
+    [1, -0.27201283, -0.64720424],
+    [1, -1.10674021, 1.70423049],
+]
 _YUV = [_LUMA, [-0.14714119, -0.28886916, 0.43601035], [0.61497538, -0.51496512, -0.10001026]]
 
 
@@ -164,7 +169,7 @@ def rgb_to_yiq(images: Any) -> Tensor:
 
 def yiq_to_rgb(images: Any) -> Tensor:
     """Undoes `rgb_to_yiq`."""
-    return _mixed(images, np.linalg.inv(_YIQ))
+    return _mixed(images, _FROM_YIQ)
 
 
 def rgb_to_yuv(images: Any) -> Tensor:

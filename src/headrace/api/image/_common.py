@@ -6,15 +6,18 @@ from typing import Any
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert, is_tensor_like
+from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
-from headrace.ops import elementwise, reporting
+from headrace.ops import elementwise, movement, reporting
 
 
-def image_or_batch(value: Any, function: str) -> Tensor:
-    """A tensor of rank 3 or 4 that has pixels. One of open rank is taken to be a single image."""
+def image_or_batch(value: Any, function: str, needs_rank: bool = True) -> Tensor:
+    """A tensor of rank 3 or 4 that has pixels. If need be, an open rank is taken to be 3."""
     images = convert(value)
     if images.shape.rank is None:
-        images.set_shape([None] * 3)
+        return (
+            movement.ensure_shape(images, shape=TensorShape([None] * 3)) if needs_rank else images
+        )
     if images.shape.rank not in (3, 4) or 0 in images.shape[-3:]:
         raise ValueError(
             f"{function} needs an image (height, width, channels) or a batch of them, with no "

@@ -18,12 +18,14 @@ from headrace.ops.sizes import sizes, static_rank
 
 def flip_left_right(image: Any) -> Tensor:
     """Reverses the width axis of an image or a batch."""
-    return slicing.reverse(image_or_batch(image, "flip_left_right"), [-2], name="flip_left_right")
+    image = image_or_batch(image, "flip_left_right", needs_rank=False)
+    return slicing.reverse(image, [-2], name="flip_left_right")
 
 
 def flip_up_down(image: Any) -> Tensor:
     """Reverses the height axis of an image or a batch."""
-    return slicing.reverse(image_or_batch(image, "flip_up_down"), [-3], name="flip_up_down")
+    image = image_or_batch(image, "flip_up_down", needs_rank=False)
+    return slicing.reverse(image, [-3], name="flip_up_down")
 
 
 def transpose(image: Any, name: str | None = None) -> Tensor:
@@ -119,7 +121,8 @@ def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -
             starts.append(excess // 2)
             lengths.append(length - excess)
             offsets.append(at_least(target - length, 0) // 2)
-        return pad_to_bounding_box(_cropped(image, *starts, *lengths), *offsets, *targets)
+        top, left = offsets
+        return pad_to_bounding_box(_cropped(image, *starts, *lengths), top, left, *targets)
 
 
 def extract_patches(

@@ -16,7 +16,7 @@ from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import elementwise, movement, padding, pooling, reductions, softmax
 from headrace.ops.images import as_float, count_to
-from headrace.ops.sizes import shape_of, sizes
+from headrace.ops.sizes import shape_of, size_along
 
 _EACH_IMAGE = [-3, -2, -1]
 
@@ -101,7 +101,7 @@ def _similarity(
 
     def blurred(images: Tensor) -> Tensor:
         batch = _as_batch(images)
-        taps = movement.broadcast_to(bell, [size, sizes(batch)[3], 1])
+        taps = movement.broadcast_to(bell, [size, size_along(batch, 3), 1])
         for weights in taps[:, None], taps[None]:
             batch = OPS["DepthwiseConv2dNative"](batch, weights, strides=(1,) * 4, padding="VALID")
         return _as_before(batch, images)

@@ -13,6 +13,7 @@ from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import creation, elementwise, gather, movement, padding, reductions, slicing
+from headrace.ops.arguments import spliced
 from headrace.ops.fourier import fitted
 from headrace.ops.sizes import shape_of, size_along
 
@@ -61,7 +62,10 @@ def frame(
             after = elementwise.select(
                 elementwise.equal(creation.range_(0, rank, 1), axis % rank), extra, 0
             )
+            dims = signal.shape
             signal = padding.pad_v2(signal, after[:, None] * [0, 1], pad_value)
+            if dims.rank is not None and (axes := axis.spec.ints()):
+                signal.set_shape(spliced(dims.as_list(), axes[0] % dims.rank, None))
         places = creation.range_(0, count, 1)[:, None] * step + creation.range_(0, length, 1)
         return gather.gather(signal, places, axis)
 

@@ -33,6 +33,12 @@ _INHERITED = {
     ),
     **moved("linalg", "cholesky cholesky_solve cross global_norm matrix_transpose qr svd trace"),
     **moved("debugging", "assert_same_float_dtype check_numerics is_numeric_tensor"),
+    **moved("signal", "fft fft2d fft3d ifft ifft2d ifft3d"),
+    **moved(
+        "quantization",
+        """fake_quant_with_min_max_args fake_quant_with_min_max_vars
+        fake_quant_with_min_max_vars_per_channel""",
+    ),
     **moved("compat", "dimension_at_index dimension_value"),
     **{
         f"matrix_{name}": f"linalg.{name}"
@@ -66,6 +72,7 @@ _INHERITED = {
     "diag_part": "linalg.tensor_diag_part",
     "div_no_nan": "math.divide_no_nan",
     "expand_dims": "expand_dims input axis name dim>axis",
+    "extract_image_patches": "compat.v1.image.extract_image_patches",
     "floor_div": "math.floordiv",
     "gather": "gather params indices ~validate_indices name axis batch_dims",
     "gather_nd": "gather_nd params indices name batch_dims bad_indices_policy",
@@ -85,6 +92,7 @@ _INHERITED = {
     "self_adjoint_eig": "linalg.eigh",
     "shape": "shape input name out_type",
     "size": "size input name out_type",
+    "spectral": "signal",
     "squeeze": "squeeze input axis name squeeze_dims>axis",
     "tensor_scatter_add": "tensor_scatter_nd_add",
     "tensor_scatter_sub": "tensor_scatter_nd_sub",
