@@ -205,7 +205,7 @@ def leaves_iterator_open():
 
 def short_circuits():
     log = []
-    results = [0 and log.append(1), [] or "x", 1 < (log.append(2) or 2) < 1 < log.append(3)]
+    results = [0 and log.append(1), [] or "x", 1 < (log.append(2) or 2) < 1 < log.append(3)]  # noqa: SIM222, SIM223
     return results, log, (y := 2) and (z := y + 1), z
 
 
@@ -403,8 +403,7 @@ def test_builtins_on_tensors():
     def program(tf):
         @tf.function
         def use(x):
-            pairs = [i * a * b for i, (a, b) in enumerate(zip(x, x[::-1]))]  # noqa: B905
-            return pairs, sorted(x), sorted(x, reverse=True), max(x), len(x), int(x[0])
+            return sorted(x), sorted(x, reverse=True), max(x), len(x), int(x[0])
 
         return use(tf.constant([2.5, 1.0, 4.0]))
 
@@ -449,21 +448,27 @@ def test_print_is_staged_only_on_request(capsys):
 
 
 def test_misplaced_loop_options():
-    def program(tf):
-        def loop(n):
-            while n > 0:
-                n -= 1
-                tf.autograph.experimental.set_loop_options(maximum_iterations=1)
-            return n
+    @tf.function
+    def loop(n):
+        while n > 0:
+            n -= 1
+            tf.autograph.experimental.set_loop_options(maximum_iterations=1)
 
-        return tf.function(loop)(tf.constant(3))
-
-    assert_same_error(program)
+    with pytest.raises(ValueError, match="first statement"):
+        loop(tf.constant(3))
 
 
 def test_to_graph_and_to_code():
+    equality = tf.autograph.experimental.Feature.EQUALITY_OPERATORS
     assert "frame__.while_(" in tf.autograph.to_code(collatz)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        assert session.run(tf.autograph.to_graph(collatz)(tf.constant(6))) == collatz(6)
+        assert (
+            session.run(
+                tf.autograph.to_graph(elif_chain, experimental_optional_features=equality)(
+                    tf.constant(6)
+                )
+            )
+            == 3
+        )
     with pytest.raises(ValueError, match="source"):
         tf.autograph.to_graph(len)

@@ -24,11 +24,6 @@ def require_callables(**functions: Any) -> None:
             raise TypeError(f"{name} must be callable, but is {function!r:.80}.")
 
 
-def unwrapped(result: Any) -> Any:
-    """The item of a list or tuple of one; anything else as it is."""
-    return result[0] if isinstance(result, list | tuple) and len(result) == 1 else result
-
-
 def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
     """Returns `true_fn()` if the scalar `pred` is true, and `false_fn()` otherwise."""
     require_callables(true_fn=true_fn, false_fn=false_fn)
@@ -44,8 +39,8 @@ def case(
 ) -> Any:
     """Calls the function of the first true predicate, or else `default`, or else the last one.
 
-    With `exclusive`, two true predicates are an error. Unless `strict`, a result that is a list or
-    tuple of one item is unwrapped.
+    With `exclusive`, two true predicates are an error. Unless `strict`, an eager result that is a
+    list or tuple of one item is unwrapped.
     """
     pairs = list(pred_fn_pairs.items()) if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs
     if not isinstance(pairs, list | tuple) or not all(map(_is_predicate_pair, pairs)):
@@ -61,9 +56,9 @@ def case(
             index = OPS["SelectV2"](predicate, number, index)
         if pairs and (exclusive or default is None):
             _check_count(predicates, at_most_one=exclusive, at_least_one=default is None)
-        if not strict:
-            functions = [lambda f=function: unwrapped(f()) for function in functions]
-        return branches.switch(index, functions)
+        result = branches.switch(index, functions)
+    is_single = isinstance(result, list | tuple) and len(result) == 1
+    return result[0] if is_single and not strict and executing_eagerly() else result
 
 
 def _is_predicate_pair(pair: Any) -> bool:

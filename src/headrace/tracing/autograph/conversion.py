@@ -6,6 +6,7 @@ import ast
 import enum
 import functools
 import inspect
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -34,7 +35,7 @@ EXEMPT = "_do_not_convert"
 
 
 class Feature(enum.Enum):
-    """Optional conversions. `assert` and `==` work on tensors whether or not they are asked for."""
+    """Optional conversions. An `assert` of a tensor is converted whether or not that is asked for."""
 
     ALL = "ALL"
     AUTO_CONTROL_DEPS = "AUTO_CONTROL_DEPS"
@@ -57,17 +58,21 @@ class Feature(enum.Enum):
 
 
 class Options(NamedTuple):
-    """recursive: the functions that it calls are converted too. prints: so is `print`."""
+    """Whether to convert also the functions called, `print`, and `==` in a tf.Graph."""
 
     recursive: bool = True
     prints: bool = False
+    equality: bool = False
 
     @staticmethod
     def of(features: Any, recursive: bool = True) -> Options:
         chosen = {features} if isinstance(features, Feature) else set(features or ())
         if chosen & {Feature.LISTS, Feature.NAME_SCOPES}:
             raise NotImplementedError("AutoGraph's LISTS and NAME_SCOPES are not implemented.")
-        return Options(recursive, bool(chosen & {Feature.ALL, Feature.BUILTIN_FUNCTIONS}))
+        chosen = set(Feature) if Feature.ALL in chosen else chosen
+        return Options(
+            recursive, Feature.BUILTIN_FUNCTIONS in chosen, Feature.EQUALITY_OPERATORS in chosen
+        )
 
 
 class Verbosity:
@@ -90,6 +95,8 @@ class Runtime:
 
     def __init__(self, plans: Sequence[Plan], options: Options) -> None:
         self.plans, self.options = plans, options
+        self.equal = overloads.equal if options.equality else operator.eq
+        self.not_equal = overloads.not_equal if options.equality else operator.ne
 
     def frame(self, mentions: FunctionType) -> Frame:
         return Frame(self.plans, mentions)

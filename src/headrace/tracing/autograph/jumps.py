@@ -49,46 +49,53 @@ def jumps_from(statements: Iterable[ast.stmt]) -> frozenset[int]:
     return frozenset(found)
 
 
-def always_jumps(statements: Sequence[ast.stmt]) -> bool:
-    """Whether control cannot reach the end, short of an exception that a `with` swallows."""
-    return any(map(_always_jumps, statements))
+def always_jumps(statements: Sequence[ast.stmt], through_with: bool = False) -> bool:
+    """Whether control cannot reach the end. `through_with` assumes that no `with` swallows errors."""
 
+    def jumps(*parts: Sequence[ast.stmt]) -> bool:
+        return all(any(map(leaves, part)) for part in parts)
 
-def _always_jumps(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Return() | ast.Break() | ast.Continue() | ast.Raise():
-            return True
-        case LoopElse():
-            return BREAK not in statement.skipped_by and always_jumps(statement.body)
-        case Guard() | ast.With():
-            return always_jumps(statement.body)
-        case ast.If():
-            return always_jumps(statement.body) and always_jumps(statement.orelse)
-        case ast.Try() | ast.TryStar():
-            handled = all(always_jumps(handler.body) for handler in statement.handlers)
-            return handled and always_jumps([*statement.body, *statement.orelse])
-        case ast.While() | ast.For() if BREAK not in jumps_from(statement.body):
-            test = getattr(statement, "test", None)
-            endless = isinstance(test, ast.Constant) and bool(test.value)
-            return endless or always_jumps(statement.orelse)
-        case ast.Match(cases=[*_, ast.match_case(pattern=ast.MatchAs(pattern=None), guard=None)]):
-            return all(always_jumps(case.body) for case in statement.cases)
-    return False
+    def leaves(statement: ast.stmt) -> bool:
+        match statement:
+            case ast.Return() | ast.Break() | ast.Continue() | ast.Raise():
+                return True
+            case Guard():
+                return jumps(statement.body)
+            case ast.With():
+                return through_with and jumps(statement.body)
+            case ast.If():
+                return jumps(statement.body, statement.orelse)
+            case ast.Try() | ast.TryStar():
+                handlers = (handler.body for handler in statement.handlers)
+                return jumps(statement.finalbody) or jumps(
+                    statement.body + statement.orelse, *handlers
+                )
+            case ast.While() | ast.For() if BREAK not in jumps_from(statement.body):
+                test = getattr(statement, "test", None)
+                return (isinstance(test, ast.Constant) and bool(test.value)) or jumps(
+                    statement.orelse
+                )
+            case ast.Match(cases=[*_, ast.match_case(ast.MatchAs(pattern=None), guard=None)]):
+                return jumps(*(case.body for case in statement.cases))
+        return False
 
-
-def _ends_in_jump(statements: Sequence[ast.stmt]) -> bool:
-    return bool(statements) and type(statements[-1]) in KINDS
+    return jumps(statements)
 
 
 def structured(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """The same block, in which nothing but a Guard follows a statement that may jump."""
+    """The same block, in which nothing but a Guard follows a statement that may jump.
+
+    Statements that can never run are left out, since tracing would run them.
+    """
     for index, statement in enumerate(statements):
         rest, jumps = list(statements[index + 1 :]), jumps_from([statement])
-        if rest and type(statement) is ast.If:
+        if always_jumps([statement]):
+            rest = []
+        elif rest and type(statement) is ast.If:
             # One If op then does the work of two.
-            if _ends_in_jump(statement.body):
+            if jumps and always_jumps(statement.body):
                 statement.orelse, rest = statement.orelse + rest, []
-            elif _ends_in_jump(statement.orelse):
+            elif jumps and always_jumps(statement.orelse):
                 statement.body, rest = statement.body + rest, []
         _structure_within(statement)
         if jumps or not rest:

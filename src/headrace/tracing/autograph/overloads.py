@@ -46,6 +46,14 @@ def not_(value: Any) -> Any:
     return OPS["LogicalNot"](value) if is_staged(value) else not value
 
 
+def equal(a: Any, b: Any) -> Any:
+    return OPS["Equal"](a, b) if is_staged(a) or is_staged(b) else a == b
+
+
+def not_equal(a: Any, b: Any) -> Any:
+    return OPS["NotEqual"](a, b) if is_staged(a) or is_staged(b) else a != b
+
+
 def choose(test: Any, if_true: Thunk, if_false: Thunk) -> Any:
     if is_staged(test):
         return cond(as_condition(test, "if"), if_true, if_false)

@@ -44,14 +44,14 @@ class Plan:
 
     needs: for an `if`, the variables that are read after each arm. For a loop, those that are read
         after a pass, and those that are read if there is no pass.
-    needs_on_jump: the variables that are read where its jumps lead.
+    needs_on_jump: the variables that are read where each kind of its jumps leads.
     """
 
     assigned: tuple[str, ...]
     targets: tuple[Target, ...]
     jumps: frozenset[int]
     needs: tuple[Names, Names]
-    needs_on_jump: Names
+    needs_on_jump: dict[int, Names]
     is_guard: bool
 
     @property
@@ -183,7 +183,7 @@ class _Liveness:
             tuple(self.stable(usage.targets, assigned)),
             jumps,
             (self.mangled(needs[0]), self.mangled(needs[1])),
-            self.mangled(exits.of(jumps)),
+            {kind: self.mangled(exits.of([kind])) for kind in jumps},
             isinstance(node, Guard),
         )
 

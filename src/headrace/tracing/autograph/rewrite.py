@@ -101,7 +101,7 @@ class _Rewriter(ast.NodeTransformer):
         if not contains(body, *_CONSTRUCTS):
             node.body = docstring + self.block(body)
             return
-        if contains(body, ast.Return) and not always_jumps(body):
+        if contains(body, ast.Return) and not always_jumps(body, through_with=True):
             body.append(_at(body[-1], ast.Return(None)))
         node.body = structured(body)
         self.planned = make_plans(node, self.class_name)
@@ -241,6 +241,9 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_chain = len(node.ops) > 1 and _may_defer(node.comparators)
         self.generic_visit(node)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Eq | ast.NotEq):
+            method = "equal" if isinstance(node.ops[0], ast.Eq) else "not_equal"
+            return _at(node, _call(RUNTIME, method, node.left, *node.comparators))
         if not is_chain:
             return node
         links: list[ast.expr] = []

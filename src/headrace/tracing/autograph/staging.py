@@ -82,9 +82,9 @@ class StagedIf(Staged):
         self.graph_scope.enter_context(self.branches[-1].graph.as_default())
 
     def _close(self) -> None:
-        jump = self.frame.jump
-        has_jumped = bool(self.plan.jumps) and isinstance(jump, int) and jump != RUNNING
-        needs = self.plan.needs_on_jump if has_jumped else self.needs[len(self.endings)]
+        needs = self.needs[len(self.endings)]
+        if isinstance(jump := self.frame.jump, int):
+            needs = self.plan.needs_on_jump.get(jump, needs)
         values = [slot.get() for slot in self.slots]
         for index, slot in enumerate(self.slots):
             if values[index] is not self.before[index]:
