@@ -399,15 +399,13 @@ def test_rows_arrays_options_and_gradients():
     assert_same(program)
 
 
-def test_builtins_on_tensors():
-    def program(tf):
-        @tf.function
-        def use(x):
-            return sorted(x), sorted(x, reverse=True), max(x), len(x), int(x[0])
+def test_builtins_on_a_vector():
+    def use(x):
+        return [sorted(x), sorted(x, reverse=True), max(x), min(x), len(x), int(x[0])]
 
-        return use(tf.constant([2.5, 1.0, 4.0]))
-
-    assert_same(program)
+    traced = tf.function(use, input_signature=[tf.TensorSpec([None])])
+    values = [2.5, 1.0, 4.0]
+    assert [result.numpy().tolist() for result in traced(values)] == use(values)
 
 
 def test_enumerate_and_zip_of_unknown_length():

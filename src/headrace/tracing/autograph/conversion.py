@@ -35,7 +35,7 @@ EXEMPT = "_do_not_convert"
 
 
 class Feature(enum.Enum):
-    """Optional conversions. An `assert` of a tensor is converted whether or not that is asked for."""
+    """Optional conversions. An `assert` of a tensor is converted in any case."""
 
     ALL = "ALL"
     AUTO_CONTROL_DEPS = "AUTO_CONTROL_DEPS"

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, Self
 
-from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.graph.carried import here
 from headrace.tracing.autograph.iteration import Source, source_of
-from headrace.tracing.autograph.jumps import BREAK, CONTINUE, RETURN, RUNNING
+from headrace.tracing.autograph.jumps import BREAK, CONTINUE, RETURN
 from headrace.tracing.autograph.plans import Plan
 from headrace.tracing.autograph.slots import ATTRIBUTE, Scope, Slot
 from headrace.tracing.autograph.staging import (
+    NO_JUMP,
     UNNEEDED,
+    Jump,
     LoopOptions,
     Staged,
     StagedIf,
@@ -34,7 +35,6 @@ class _Loop(Source):
         self.test: Any = True
         self.test_is_guarded = False
         self.passes: Iterator[Any] | None = None
-        self.completed: Any = True
 
     def start(self) -> Tensor:
         return as_condition(self.test, "while")
@@ -58,7 +58,7 @@ class Frame:
 
     def __init__(self, plans: Sequence[Plan], mentions: FunctionType) -> None:
         self.plans, self._scope = plans, Scope(mentions)
-        self.jump: Any = RUNNING
+        self.jump = NO_JUMP
         self.returned: Any = UNNEEDED
         self._open: list[Staged] = []
         self._depths: list[int] = []
@@ -77,13 +77,11 @@ class Frame:
             self._loops.clear()
 
     def slots(self, number: int) -> list[Slot]:
-        """What a construct may change. If it has jumps, the last is the record of them."""
+        """What a construct may change."""
         plan = self.plans[number]
         slots = self._scope.slots(plan)
         if RETURN in plan.jumps:
             slots.append(Slot("The return value", ATTRIBUTE, self, "returned"))
-        if plan.jumps or plan.is_guard:
-            slots.append(Slot("The jump", ATTRIBUTE, self, "jump"))
         return slots
 
     def _staged_if(self, number: int) -> StagedIf | None:
@@ -92,8 +90,7 @@ class Frame:
 
     def if_(self, number: int, test: Any) -> bool:
         if is_staged(test):
-            needs = self.plans[number].needs
-            self._open.append(StagedIf(self, number, as_condition(test, "if"), needs))
+            self._open.append(StagedIf(self, number, as_condition(test, "if")))
             return True
         taken = self._taken[number] = bool(test)
         return taken
@@ -111,13 +108,12 @@ class Frame:
 
     def running(self) -> Any:
         """Whether no jump is under way."""
-        jump = self.jump
-        return OPS["Equal"](jump, RUNNING) if isinstance(jump, Tensor) else jump == RUNNING
+        return self.jump.is_absent()
 
     def _jump(self, kind: int, out_of: int) -> bool:
         """Whether Python can take the jump."""
         if self._open and self._open[-1].number >= out_of:
-            self.jump = kind
+            self.jump = Jump.among([kind])
             return False
         return True
 
@@ -135,26 +131,16 @@ class Frame:
         value, self.returned = self.returned, UNNEEDED
         return None if value is UNNEEDED else value
 
-    def _land(self, kind: int, possible: frozenset[int]) -> None:
-        """Ends a jump of this kind, if that is the one under way."""
-        if kind not in possible:
-            return
-        if isinstance(self.jump, Tensor) and len(possible) > 1:
-            self.jump = OPS["SelectV2"](OPS["Equal"](self.jump, kind), RUNNING, self.jump)
-        elif isinstance(self.jump, Tensor) or self.jump == kind:
-            self.jump = RUNNING
+    def end_pass(self, number: int) -> None:
+        if CONTINUE in self.plans[number].jumps:
+            self.jump = self.jump.landed(CONTINUE)
 
-    def end_pass(self, plan: Plan) -> None:
-        self._land(CONTINUE, plan.jumps)
+    def end_break(self) -> None:
+        self.jump = self.jump.landed(BREAK)
 
     def _end_loop(self, number: int) -> None:
-        if jumps := self.plans[number].jumps - {CONTINUE}:
-            self._loops[number].completed = self.running()
-            self._land(BREAK, jumps)
-
-    def completed(self, number: int) -> Any:
-        """Whether the loop that has just ended did so without a jump."""
-        return self._loops[number].completed
+        if BREAK in self.plans[number].jumps and not self.plans[number].has_else:
+            self.end_break()
 
     def start_loop(self, number: int, options: Callable[[], LoopOptions] = LoopOptions) -> None:
         self._loops[number] = _Loop(options)
@@ -174,27 +160,28 @@ class Frame:
     def _python_passes(self, number: int, items: Iterator[Any]) -> Iterator[Any]:
         while (item := next(items, _ENDED)) is not _ENDED:
             yield item
-            self.end_pass(self.plans[number])
-            if isinstance(self.jump, Tensor):
+            self.end_pass(number)
+            if isinstance(running := self.running(), Tensor):
                 raise NotImplementedError(
                     "A `break` or `return` that depends on a tensor cannot end a loop over Python "
                     f"values. Loop over a tensor instead, such as tf.range(n).{here()}"
                 )
-            if self.jump != RUNNING:
+            if not running:
                 break
         self._end_loop(number)
 
     def may_test(self, number: int) -> bool:
         """Whether to evaluate a `while` loop's test, which a jump out of the loop forbids."""
         plan, loop = self.plans[number], self._loops[number]
-        self.end_pass(plan)
+        self.end_pass(number)
         if not plan.jumps - {CONTINUE}:
             return True
         if not isinstance(running := self.running(), Tensor):
             return running
         loop.test, loop.test_is_guarded = True, True
+        needs = plan.needed(plan.jumps | {CONTINUE})
         test = Slot("The condition", ATTRIBUTE, loop, "test")
-        self._open.append(StagedIf(self, number, running, [plan.needs[0]] * 2, test))
+        self._open.append(StagedIf(self, number, running, test, needs=needs))
         return True
 
     def while_(self, number: int, test: Any) -> bool:

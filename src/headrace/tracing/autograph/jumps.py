@@ -18,13 +18,11 @@ Try = ast.Try | ast.TryStar
 
 
 class Guard(ast.If):
-    """Runs its body unless the code before it took one of the jumps in `skipped_by`."""
-
-    skipped_by: frozenset[int]
+    """Runs its body unless a jump is under way."""
 
 
 class LoopElse(Guard):
-    """The else clause of a loop that has jumps."""
+    """The else clause of a loop that has jumps. A break ends here, having skipped it."""
 
 
 def blocks(statement: ast.stmt) -> list[list[ast.stmt]]:
@@ -50,7 +48,7 @@ def jumps_from(statements: Iterable[ast.stmt]) -> frozenset[int]:
 
 
 def always_jumps(statements: Sequence[ast.stmt], through_with: bool = False) -> bool:
-    """Whether control cannot reach the end. `through_with` assumes that no `with` swallows errors."""
+    """Whether control cannot reach the end; `through_with`, if no `with` swallows an error."""
 
     def jumps(*parts: Sequence[ast.stmt]) -> bool:
         return all(any(map(leaves, part)) for part in parts)
@@ -99,22 +97,19 @@ def structured(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
                 statement.body, rest = statement.body + rest, []
         _structure_within(statement)
         if jumps or not rest:
-            return [*statements[: index + 1], *_guarded(Guard, structured(rest), jumps)]
+            return [*statements[: index + 1], *_guarded(Guard, structured(rest))]
     return []
 
 
 def _structure_within(statement: ast.stmt) -> None:
     for block in blocks(statement):
         block[:] = structured(block)
-    if isinstance(statement, Loop) and (jumps := jumps_from(statement.body) - {CONTINUE}):
-        statement.orelse = _guarded(LoopElse, statement.orelse, jumps)
-    elif isinstance(statement, Try) and (jumps := jumps_from(statement.body)):
-        statement.orelse = _guarded(Guard, statement.orelse, jumps)
+    if isinstance(statement, Loop) and jumps_from(statement.body) - {CONTINUE}:
+        statement.orelse = _guarded(LoopElse, statement.orelse)
+    elif isinstance(statement, Try) and jumps_from(statement.body):
+        statement.orelse = _guarded(Guard, statement.orelse)
 
 
-def _guarded(kind: type[Guard], body: list[ast.stmt], jumps: frozenset[int]) -> list[ast.stmt]:
-    if not body:
-        return []
-    guard = ast.copy_location(kind(test=ast.Constant(True), body=body, orelse=[]), body[0])
-    guard.skipped_by = jumps
-    return [guard]
+def _guarded(kind: type[Guard], body: list[ast.stmt]) -> list[ast.stmt]:
+    guard = kind(test=ast.Constant(True), body=body, orelse=[])
+    return [ast.copy_location(guard, body[0])] if body else []

@@ -12,10 +12,10 @@ from headrace.tracing.autograph.jumps import (
     CONTINUE,
     KINDS,
     RETURN,
+    RUNNING,
     Guard,
     Loop,
     LoopElse,
-    always_jumps,
     jumps_from,
 )
 from headrace.tracing.autograph.source import mangled, parameters
@@ -42,17 +42,21 @@ class Target(NamedTuple):
 class Plan:
     """What an `if` or a loop may change, and how much of that is read later.
 
-    needs: for an `if`, the variables that are read after each arm. For a loop, those that are read
-        after a pass, and those that are read if there is no pass.
-    needs_on_jump: the variables that are read where each kind of its jumps leads.
+    needs: the variables that are read later, by the kind of jump with which control leaves an arm
+        or a pass. For a loop, CONTINUE stands for the next pass and RUNNING for the loop's end.
+    is_guard: it tests whether a jump is under way.
+    has_else: it is a loop with a LoopElse.
     """
 
     assigned: tuple[str, ...]
     targets: tuple[Target, ...]
     jumps: frozenset[int]
-    needs: tuple[Names, Names]
-    needs_on_jump: dict[int, Names]
+    needs: dict[int, Names]
     is_guard: bool
+    has_else: bool
+
+    def needed(self, kinds: Iterable[int]) -> Names:
+        return frozenset().union(*(self.needs[kind] for kind in kinds))
 
     @property
     def variables(self) -> set[str]:
@@ -104,8 +108,6 @@ class _Liveness:
                 return self.through(exits.of([KINDS[type(node)]]), node)
             case ast.Raise():
                 return self.through(exits.raised, node)
-            case Guard():
-                return self.guard(node, after, exits)
             case ast.If():
                 return self.branch(node, after, exits)
             case ast.For() | ast.While():
@@ -122,22 +124,13 @@ class _Liveness:
                 return self.through(after.union(*cases), node.subject)
         return self.through(after, node)
 
-    def arm_needs(self, arm: Sequence[ast.stmt], after: Names, exits: _Exits) -> Names:
-        return exits.of(jumps_from(arm)).union(() if always_jumps(arm) else after)
-
     def branch(self, node: ast.If, after: Names, exits: _Exits) -> Names:
-        needs = self.arm_needs(node.body, after, exits), self.arm_needs(node.orelse, after, exits)
-        self.plan(node, [*node.body, *node.orelse], needs, exits)
-        live = self.block(node.body, after, exits) | self.block(node.orelse, after, exits)
-        return self.through(live, node.test)
-
-    def guard(self, node: Guard, after: Names, exits: _Exits) -> Names:
-        if isinstance(node, LoopElse):
-            skipped = exits.of(node.skipped_by - {BREAK}) | after
-        else:
-            skipped = exits.of(node.skipped_by)
-        self.plan(node, node.body, (self.arm_needs(node.body, after, exits), skipped), exits)
-        return self.block(node.body, after, exits)
+        self.plan(node, [*node.body, *node.orelse], after, exits)
+        live = self.block(node.body, after, exits)
+        if isinstance(node, Guard):
+            # What the other path needs was counted where it jumped.
+            return live
+        return self.through(live | self.block(node.orelse, after, exits), node.test)
 
     def loop(self, node: Loop, after: Names, exits: _Exits) -> Names:
         header = node.test if isinstance(node, ast.While) else node.target
@@ -150,8 +143,8 @@ class _Liveness:
             carried = finished | (
                 self.through(start, header) if isinstance(node, ast.For) else start
             )
-        needs = carried | inner.of(jumps_from(node.body) - {CONTINUE}), finished
-        self.plan(node, node.body, needs, inner, header)
+        inner = replace(inner, jumps=inner.jumps | {CONTINUE: carried})
+        self.plan(node, node.body, finished, inner, header)
         return self.through(carried, node.iter if isinstance(node, ast.For) else header)
 
     def attempt(self, node: ast.Try | ast.TryStar, after: Names, exits: _Exits) -> Names:
@@ -172,19 +165,19 @@ class _Liveness:
         self,
         node: ast.stmt,
         body: Sequence[ast.stmt],
-        needs: tuple[Names, Names],
+        after: Names,
         exits: _Exits,
         header: ast.expr | None = None,
     ) -> None:
         usage, jumps = Usage(header, *body).with_calls(self.closures), jumps_from(body)
-        assigned = self.mangled(usage.writes)
+        assigned, needs = self.mangled(usage.writes), exits.jumps | {RUNNING: after}
         self.plans[node] = Plan(
             tuple(sorted(assigned)),
             tuple(self.stable(usage.targets, assigned)),
             jumps,
-            (self.mangled(needs[0]), self.mangled(needs[1])),
-            {kind: self.mangled(exits.of([kind])) for kind in jumps},
+            {kind: self.mangled(names | exits.raised) for kind, names in needs.items()},
             isinstance(node, Guard),
+            isinstance(node, Loop) and any(isinstance(s, LoopElse) for s in node.orelse),
         )
 
     def mangled(self, names: Iterable[str]) -> Names:

@@ -87,9 +87,8 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: FunctionNode, class_name: str | None, plans: list[Plan]) -> None:
         self.function, self.class_name, self.plans = function, class_name, plans
         self.planned: dict[ast.stmt, Plan] = {}
-        # The numbers of the loops around the statement in hand, and of the last loop to have ended.
+        # The numbers of the loops around the statement in hand.
         self.loops: list[int] = []
-        self.last_loop = -1
 
     def function_body(self) -> None:
         node = self.function
@@ -136,16 +135,16 @@ class _Rewriter(ast.NodeTransformer):
     visit_AsyncFunctionDef = visit_ClassDef
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
-        if isinstance(node, LoopElse):
-            test = _call(FRAME, "completed", self.last_loop)
-        else:
-            test = _call(FRAME, "running") if isinstance(node, Guard) else self.visit(node.test)
+        test = _call(FRAME, "running") if isinstance(node, Guard) else self.visit(node.test)
         number = self.number(node)
         result: list[ast.stmt] = [
             ast.If(_call(FRAME, "if_", number, test), self.block(node.body), [])
         ]
-        if node.orelse:
-            result.append(ast.If(_call(FRAME, "else_", number), self.block(node.orelse), []))
+        orelse = self.block(node.orelse)
+        if isinstance(node, LoopElse):
+            orelse = [ast.Expr(_call(FRAME, "end_break"))]
+        if orelse:
+            result.append(ast.If(_call(FRAME, "else_", number), orelse, []))
         result.append(ast.Expr(_call(FRAME, "end_if", number)))
         return [_at(node, statement) for statement in result]
 
@@ -161,7 +160,7 @@ class _Rewriter(ast.NodeTransformer):
             node.test = _at(node, _call(FRAME, "while_", number, test))
         self.loops.append(number)
         node.body = self.block(node.body)
-        self.last_loop = self.loops.pop()
+        self.loops.pop()
         node.orelse = self.block(node.orelse)
         return [start, node]
 
