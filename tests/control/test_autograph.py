@@ -389,7 +389,7 @@ def test_rows_arrays_options_and_gradients():
         with tf.GradientTape() as tape:
             tape.watch(rows)
             results = scan(rows)
-        shapes = [output.shape for output in scan.get_concrete_function().outputs]
+        shapes = [output.shape for output in scan.get_concrete_function().structured_outputs]
         return (
             results,
             shapes,

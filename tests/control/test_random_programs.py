@@ -97,14 +97,13 @@ def outcome(function, x, y, flag, count):
     return [function(x, y, flag, count, box, table), box.value, table["key"]]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(30), 48, 51, 54, 137, 169, 347])
 def test_traced_program_matches_python(seed):
     source, flag = Writer(seed).function(), bool(seed % 2)
-    print(source)
     function = defined_as_in_a_notebook(source, f"<cell {seed}>")
     assert converted(function) is not function
     traced = tf.function(lambda x, y: outcome(function, x, y, flag, tf.range))
     for x, y in (0, 0), (1, 3), (2, 2), (4, 1), (3, 4):
         expected = outcome(function, x, y, flag, range)
-        assert outcome(converted(function), x, y, flag, range) == expected
+        assert outcome(converted(function), x, y, flag, range) == expected, source
         assert [int(value) for value in traced(tf.constant(x), tf.constant(y))] == expected

@@ -160,7 +160,7 @@ class TensorList:
         """The same length and shapes. Elements stay unset wherever that loses neither."""
         items: dict[int, Array] = {}
         if self.element_dtype is dtypes.variant:
-            items = {i: boxed(a[()].zeros_like()) for i, a in self._version.snapshot().items()}
+            items = {i: boxed(a.item().zeros_like()) for i, a in self._version.snapshot().items()}
         elif not self.contents.shape.is_fully_defined():
             items = {i: np.zeros_like(a) for i, a in self._version.snapshot().items()}
         return replace(self, _version=_Version(items))

@@ -169,8 +169,13 @@ class TensorArray(CompositeTensor):
         value = self._as_value(value)
         shape = self._shape_with(value.shape)
         if (items := self._eager_items) is None:
-            options = {"resize_if_index_out_of_bounds": bool(self._dynamic_size), "name": name}
-            flow = lists.tensor_list_set_item(self.flow, _as_index(index), value, **options)
+            flow = lists.tensor_list_set_item(
+                self.flow,
+                _as_index(index),
+                value,
+                resize_if_index_out_of_bounds=bool(self._dynamic_size),
+                name=name,
+            )
             return self._with_flow(flow, shape)
         index = _checked_index(index, np.inf if self._dynamic_size else len(items))
         items += [None] * (index + 1 - len(items))
@@ -182,9 +187,9 @@ class TensorArray(CompositeTensor):
         """The elements along a new first axis."""
         if (items := self._eager_items) is not None:
             return self._pack(items, name)
-        shape, count = lists.shape_argument(self.element_shape), self._size
-        options = self._read_arguments(name) | {"num_elements": -1 if count is None else count}
-        return lists.tensor_list_stack(self.flow, shape, **options)
+        shape, options = lists.shape_argument(self.element_shape), self._read_arguments(name)
+        count = -1 if self._size is None else self._size
+        return lists.tensor_list_stack(self.flow, shape, num_elements=count, **options)
 
     def _pack(self, items: Iterable[Tensor | None], name: str | None) -> Tensor:
         if tensors := list(map(self._item_or_zeros, items)):

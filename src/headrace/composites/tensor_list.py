@@ -132,7 +132,7 @@ def _stack(value: TensorList, items: Sequence[Array | None], element_shape: Arra
         listed = " and ".join(map(str, sorted(shapes)[:2]))
         raise InvalidArgumentError(f"Cannot stack a list whose elements have shapes {listed}.")
     if any(item is None for item in items):
-        zeros = _zeros(value, np.array(*shapes, np.int64) if shapes else element_shape)
+        zeros = _zeros(value, np.array(shapes.pop(), np.int64) if shapes else element_shape)
         return np.stack([zeros if item is None else item for item in items])
     return np.stack(items)  # type: ignore[arg-type]
 

@@ -46,7 +46,7 @@ def cond(
         return build_if(pred, branches, scope)[_RESULT]
 
 
-def switch(index: Tensor, functions: Sequence[Callable[[], Any]], name: str | None = None) -> Any:
+def switch(index: Any, functions: Sequence[Callable[[], Any]], name: str | None = None) -> Any:
     """The result of the function at an int32 index, or of the last if there is no such index."""
     if executing_eagerly():
         return functions[int(index) if 0 <= int(index) < len(functions) else -1]()

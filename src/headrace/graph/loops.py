@@ -215,7 +215,7 @@ def _condition(value: Any) -> Tensor:
     return tensor
 
 
-def _limit(maximum_iterations: Any) -> Tensor:
+def _limit(maximum_iterations: Any) -> Any:
     limit = convert(maximum_iterations)
     if limit.shape.rank != 0:
         raise ValueError(f"maximum_iterations must be a scalar, but has shape {limit.shape}.")

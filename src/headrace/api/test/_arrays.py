@@ -26,7 +26,7 @@ class ArrayAssertions(unittest.TestCase):
             return self.evaluate(tensors())
 
         def value(leaf: Any) -> Any:
-            return convert(leaf).numpy() if is_tensor_like(leaf) else leaf
+            return np.array(convert(leaf))[()] if is_tensor_like(leaf) else leaf
 
         return nest.map_structure(value, tensors, expand_composites=True)
 

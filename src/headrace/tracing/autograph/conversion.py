@@ -88,9 +88,9 @@ class Verbosity:
 class Runtime:
     """What converted code refers to."""
 
-    and_, or_, not_ = map(staticmethod, (overloads.and_, overloads.or_, overloads.not_))
+    and_, or_ = staticmethod(overloads.and_), staticmethod(overloads.or_)
     choose, chain = staticmethod(overloads.choose), staticmethod(overloads.chain)
-    assert_ = staticmethod(overloads.assert_)
+    not_, assert_ = staticmethod(overloads.not_), staticmethod(overloads.assert_)
     LoopOptions = LoopOptions
 
     def __init__(self, plans: Sequence[Plan], options: Options) -> None:

@@ -183,7 +183,7 @@ def print_(*objects: Any, **options: Any) -> None:
     def show(*arrays: Any) -> None:
         values = (a.decode() if isinstance(a, bytes) else a for a in arrays)
         given = dict(zip(places, values, strict=True))
-        print(*(given.get(i, item) for i, item in enumerate(objects)), **{"flush": True} | options)
+        print(*(given.get(i, item) for i, item in enumerate(objects)), **options)
 
     call_numpy(show, [convert(objects[place]) for place in places], ())
     return None
