@@ -115,6 +115,10 @@ def _compare(actual: Any, expected: Any, tolerance: float | None) -> None:
         assert type(actual).__name__ == kind
         for part in ("values", "indices", "dense_shape"):
             _compare(getattr(actual, part), getattr(expected, part), tolerance)
+    elif kind == "RaggedTensor":
+        assert type(actual).__name__ == kind
+        for part in ("shape", "nested_row_splits", "flat_values"):
+            _compare(getattr(actual, part), getattr(expected, part), tolerance)
     elif kind in ("DType", "TensorShape", "TensorSpec"):
         assert repr(actual) == repr(expected)
     elif kind == "SymbolicTensor":

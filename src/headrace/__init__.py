@@ -16,6 +16,7 @@ OPS.providers += [
     "headrace.graph.calls",
     "headrace.composites.tensor_list",
     "headrace.graph.control_ops",
+    "headrace.composites.ragged.ops",
     "headrace.tracing.callbacks",
     "headrace.saving.ops",
 ]
@@ -55,7 +56,9 @@ if _typing.TYPE_CHECKING:
     from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
+    from headrace.api import sets as sets
     from headrace.api import signal as signal
+    from headrace.api import sparse as sparse
     from headrace.api import strings as strings
     from headrace.api import test as test
     from headrace.api import train as train

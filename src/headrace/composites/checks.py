@@ -1,12 +1,14 @@
-"""Checks on values that may only be known when a graph runs."""
+"""What functions of composite tensors share: checks that may have to wait, and name scopes."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import wraps
+from typing import Any, cast
 
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.registry import OPS
+from headrace.core.op import Function
+from headrace.core.registry import HOOKS, OPS
 from headrace.core.tensor import Tensor
 from headrace.ops.reductions import reduce_all
 
@@ -19,6 +21,20 @@ def require(condition: Any, message: str, *shown: Any) -> None:
     elif not (known if isinstance(known, bool) else known.all()):
         values = (convert(value).spec.constant for value in shown)
         raise InvalidArgumentError(" ".join([message, *(str(v) for v in values if v is not None)]))
+
+
+def scoped(function: Function) -> Function:
+    """Makes a function's `name` argument the name scope of the ops that it is made of."""
+    place = function.__code__.co_varnames.index("name")
+
+    @wraps(function)
+    def within_scope(*args: Any, **kwargs: Any) -> Any:
+        if not (name := args[place] if len(args) > place else kwargs.get("name")):
+            return function(*args, **kwargs)
+        with HOOKS["name_scope"](name):
+            return function(*args, **kwargs)
+
+    return cast(Function, within_scope)
 
 
 def static_int(value: Any) -> int | None:

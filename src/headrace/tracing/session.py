@@ -19,6 +19,7 @@ from headrace.core.registry import HOOKS, OPS
 from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor, boxed
+from headrace.core.type_spec import CompositeTensor
 from headrace.core.variable import UpdatedVariable
 from headrace.graph.defaults import default_graph
 from headrace.graph.func_graph import FuncGraph
@@ -89,7 +90,7 @@ class Session:
         if any(leaf is None for leaf in nest.flatten(fetches)):
             raise TypeError("None cannot be fetched: a fetch is a tensor, operation or name.")
         fetches = nest.map_structure(_taken_apart, fetches)
-        leaves = nest.flatten(fetches)
+        leaves = nest.flatten(fetches, expand_composites=True)
         elements = [None if leaf is None else self._fetched(leaf) for leaf in leaves]
         tensors = [item for item in elements if isinstance(item, SymbolicTensor)]
         targets = [item for item in elements if isinstance(item, Operation)]
@@ -100,7 +101,7 @@ class Session:
             results = function.run([*arrays, *(t._array for t in function.external_captures)])
         values = map(_as_numpy, results, function.outputs)
         flat = [next(values) if isinstance(item, SymbolicTensor) else None for item in elements]
-        return nest.pack_sequence_as(fetches, flat)
+        return nest.pack_sequence_as(fetches, flat, expand_composites=True)
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None
@@ -117,9 +118,8 @@ class Session:
     def _feeds(self, feed_dict: Mapping[Any, Any]) -> tuple[list[SymbolicTensor], list[Array]]:
         feeds, arrays = [], []
         for keys, values in feed_dict.items():
-            for key, value in zip(
-                nest.flatten(keys), nest.flatten_up_to(keys, values), strict=True
-            ):
+            pairs = zip(nest.flatten(keys), nest.flatten_up_to(keys, values), strict=True)
+            for key, value in (part for pair in pairs for part in _fed_parts(*pair)):
                 try:
                     feeds.append(self.graph.as_graph_element(key, allow_operation=False))
                 except (KeyError, ValueError) as error:
@@ -205,6 +205,14 @@ def _taken_apart(fetch: Any) -> Any:
     if isinstance(fetch, IndexedSlices):
         return IndexedSlicesValue(fetch.values, fetch.indices, fetch.dense_shape)
     return fetch
+
+
+def _fed_parts(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
+    """Pairs each tensor of a sparse or ragged key with its part of the value."""
+    if hasattr(value, "nested_row_splits"):
+        value = value.flat_values, *value.nested_row_splits
+    parts = value if isinstance(key, CompositeTensor) else [value]
+    return zip(nest.flatten(key, expand_composites=True), parts, strict=True)
 
 
 def _read_if_variable(tensor: Tensor) -> Tensor:

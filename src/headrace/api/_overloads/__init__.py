@@ -1,7 +1,5 @@
 """What the dense API does with ragged and sparse tensors. It loads when the first one is made."""
 
-from headrace.composites.ragged import RaggedTensor
-from headrace.composites.ragged.broadcasting import apply_elementwise
-from headrace.core.overloading import overload_elementwise
+from headrace.api._overloads import ragged_arrays, ragged_math, sparse
 
-overload_elementwise(RaggedTensor, apply_elementwise)
+__all__ = ["ragged_arrays", "ragged_math", "sparse"]

@@ -71,6 +71,7 @@ from headrace.api.nn._pooling import (
     max_pool_with_argmax,
     pool,
 )
+from headrace.api.nn._sparse_embedding import embedding_lookup_sparse, safe_embedding_lookup_sparse
 from headrace.api.top.rearranging import depth_to_space, space_to_batch, space_to_depth
 from headrace.api.top.sorting import top_k
 
@@ -105,6 +106,7 @@ __all__ = [
     "dropout",
     "elu",
     "embedding_lookup",
+    "embedding_lookup_sparse",
     "experimental",
     "gelu",
     "in_top_k",
@@ -126,6 +128,7 @@ __all__ = [
     "pool",
     "relu",
     "relu6",
+    "safe_embedding_lookup_sparse",
     "sampled_softmax_loss",
     "scale_regularization_loss",
     "selu",

@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.api.top.control_flow import require_callables, without_gradient
+from headrace.composites import batches
 from headrace.composites.tensor_array import TensorArray
 from headrace.core import nest
-from headrace.core.conversion import convert, is_tensor_like
+from headrace.core.conversion import convert
 from headrace.core.errors import OutOfRangeError
 from headrace.core.registry import OPS
-from headrace.core.tensor import executing_eagerly
-from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.shapes import TensorShape
+from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.graph.loops import while_loop
 from headrace.graph.scopes import name_scope
-from headrace.ops.sizes import size_along
 from headrace.tracing.autograph import converted
 
 __all__ = ["foldl", "foldr", "map_fn", "scan"]
@@ -25,27 +26,27 @@ class _Rows:
     """A nest of tensors that have the same number of rows."""
 
     def __init__(self, elems: Any) -> None:
-        leaves = nest.flatten(elems)
-        if any(isinstance(x, CompositeTensor) and not is_tensor_like(x) for x in leaves):
-            raise NotImplementedError("Looping over a composite tensor's rows is not implemented.")
-        self.layout, self.tensors = elems, [convert(leaf) for leaf in leaves]
-        shapes = [tensor.shape for tensor in self.tensors]
+        self.layout = elems
+        self.tensors = [x if batches.has_rows(x) else convert(x) for x in nest.flatten(elems)]
+        shapes = [batches.outer_shape(tensor) for tensor in self.tensors]
         counts = {shape[0] for shape in shapes if shape.rank} - {None}
         if not shapes or len(counts) > 1 or any(shape.rank == 0 for shape in shapes):
             raise ValueError(
                 "elems must be tensors with the same number of rows, but their shapes are "
                 f"{', '.join(map(str, shapes))}."
             )
-        self.count = counts.pop() if counts else size_along(self.tensors[0], 0)
+        self.count = counts.pop() if counts else batches.row_count(self.tensors[0])
         self.columns: Sequence[Any] = self.tensors
         if executing_eagerly() and self.count:
             # The gradient of each index would be as large as the whole tensor.
-            self.columns = [OPS["Unpack"](tensor, num=self.count) for tensor in self.tensors]
+            self.columns = [
+                x if batches.has_rows(x) else OPS["Unpack"](x, num=self.count) for x in self.tensors
+            ]
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(self.count, int) and not self.count and isinstance(index, int):
             raise OutOfRangeError("elems has no rows, so an initializer is needed.")
-        return nest.pack_sequence_as(self.layout, [column[index] for column in self.columns])
+        return nest.pack_sequence_as(self.layout, [batches.row(x, index) for x in self.columns])
 
     def position(self, step: Any, reverse: bool) -> Any:
         return self.count - 1 - step if reverse else step
@@ -99,18 +100,52 @@ def map_fn(
     with name_scope(name or "map"):
         rows = _Rows(elems)
         if layout is None:
-            layout = nest.pack_sequence_as(elems, [tensor.dtype for tensor in rows.tensors])
+            kinds = [batches.row_spec(x) if batches.has_rows(x) else x.dtype for x in rows.tensors]
+            layout = nest.pack_sequence_as(elems, kinds)
         specs = [
             s if isinstance(s, TypeSpec) else TensorSpec(None, s) for s in nest.flatten(layout)
         ]
-        arrays = [_collector(spec, rows.count, infer_shape) for spec in specs]
-        arrays = rows.fold(lambda a, i: _written(a, i, layout, fn(rows[i])), arrays, 0, False)
-        return _stacked(layout, arrays, back_prop)
+
+        collectors = [_Collector(spec, rows.count, infer_shape) for spec in specs]
+
+        def update(arrays: list[list[TensorArray]], index: Any) -> list[list[TensorArray]]:
+            nest.assert_same_structure(layout, result := fn(rows[index]))
+            leaves = zip(collectors, arrays, nest.flatten(result), strict=True)
+            return [collector.write(own, index, value) for collector, own, value in leaves]
+
+        arrays = rows.fold(update, [collector.empty for collector in collectors], 0, False)
+        result = nest.pack_sequence_as(layout, list(map(_Collector.stack, collectors, arrays)))
+        return result if back_prop else without_gradient(result)
 
 
-def _collector(spec: TypeSpec, size: Any, infer_shape: bool) -> TensorArray:
-    if not isinstance(spec, TensorSpec):
-        raise NotImplementedError(f"Stacking results of the type {spec} is not implemented.")
+class _Collector:
+    """Stacks results in one array for a tensor, or in one for each piece of a composite tensor."""
+
+    def __init__(self, spec: TypeSpec, size: Any, infer_shape: bool) -> None:
+        self.spec = spec
+        if isinstance(spec, TensorSpec):
+            self.empty = [_array_of(spec, size, infer_shape)]
+        else:
+            self.pieces: Sequence[Any] = batches.piece_specs(spec)
+            self.empty = [TensorArray(p.dtype, size, infer_shape=False) for p in self.pieces]
+
+    def write(self, arrays: list[TensorArray], index: Any, value: Any) -> list[TensorArray]:
+        if isinstance(self.spec, TensorSpec):
+            return [arrays[0].write(index, value)]
+        self.pieces = batches.pieces(self.spec, value)
+        return [array.write(index, piece) for array, piece in zip(arrays, self.pieces, strict=True)]
+
+    def stack(self, arrays: list[TensorArray]) -> Any:
+        if isinstance(self.spec, TensorSpec):
+            return arrays[0].stack()
+        for array, piece in zip(arrays, self.pieces, strict=True):
+            # Only the results show their inner sizes, which a batch of no rows needs too.
+            unranked = piece.shape.rank is None and not isinstance(piece, Tensor)
+            array._shape = TensorShape([None]) + ([] if unranked else piece.shape[1:])
+        return batches.stacked(self.spec, (array.concat() for array in arrays))
+
+
+def _array_of(spec: TensorSpec, size: Any, infer_shape: bool) -> TensorArray:
     shape = None if spec.shape.rank is None else spec.shape
     return TensorArray(spec.dtype, size, infer_shape=infer_shape, element_shape=shape)
 
@@ -134,7 +169,7 @@ def scan(
         specs = [
             TensorSpec(x.shape if infer_shape else None, x.dtype) for x in nest.flatten(initial)
         ]
-        arrays = [_collector(spec, rows.count, infer_shape) for spec in specs]
+        arrays = [_array_of(spec, rows.count, infer_shape) for spec in specs]
         if first:
             arrays = _written(arrays, rows.position(0, reverse), initial, initial)
 

@@ -37,9 +37,18 @@ def apply_elementwise(function: Callable[..., Any], *operands: Any) -> Any:
 
 def broadcast(operands: Sequence[Layers]) -> tuple[Sequence[RowPartition], list[Tensor]]:
     """The result's partitions, and flat values for each operand that broadcast as dense ones."""
-    if len(operands) == 1:
-        return operands[0].partitions, [operands[0].flat]
     dtype = common_dtype(operands)
+    first, *others = (x for x in operands if x.partitions or x.flat.shape.rank != 0)
+    if not others or any(x.flat.shape.rank is None for x in operands):
+        # Without ranks, nothing can be stretched.
+        for other in others:
+            if len(other.partitions) != len(first.partitions):
+                raise ValueError(
+                    "Tensors can be broadcast with ragged ones only if they have ranks."
+                )
+            for mine, theirs in zip(first.partitions, other.partitions, strict=True):
+                mine.require_same(theirs)
+        return first.partitions, [x.flat for x in operands]
     ranks = [len(x.partitions) + static_rank(x.flat) for x in operands]
     rank = max(ranks)
     depth = max(len(x.partitions) + rank - r for x, r in zip(operands, ranks, strict=True) if x[0])

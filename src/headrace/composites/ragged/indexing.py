@@ -29,8 +29,8 @@ def getitem(x: Any, keys: list[Any]) -> Any:
         inner = getitem(x, rest)
         if inner.shape.rank == 0:
             return inner[None]
-        count = layers_of(inner).nrows(partition.dtype)
-        return assemble([uniform(1, count, partition.dtype)], inner)
+        length = layers_of(inner).nrows(partition.dtype)
+        return assemble([uniform(1, length, partition.dtype)], inner)
     if isinstance(key, slice):
         return _within_rows(_rows(x, key), rest)
     row, count = _scalar(key, partition), partition.static_nrows

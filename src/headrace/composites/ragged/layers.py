@@ -85,6 +85,11 @@ class Layers(NamedTuple):
             places = movement.concat([partition.spread(places), offsets], 1)
         return places
 
+    def sparse_parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The indices, values and shape of the same elements as a sparse tensor."""
+        layers = self.deepened(len(self.partitions) + static_rank(self.flat) - 1, dtypes.int64)
+        return layers.coordinates(), layers.flat, movement.pack(layers.bounds(dtypes.int64))
+
 
 def _composed(outer: RowPartition, inner: RowPartition) -> RowPartition:
     merged = RowPartition(pick(inner.row_splits(), outer.row_splits()), internal=True)

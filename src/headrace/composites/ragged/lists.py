@@ -38,8 +38,7 @@ def split_lists(
         return [], items, None
     inner = None if inner_shape is None else list(inner_shape)
     if ragged_rank is None:
-        ragged_rank = max(0 if fixed else 1, rank - 1 - len(inner or ()))
-        ragged_rank = ragged_rank if fixed or inner is not None else max(1, rank - 1)
+        ragged_rank = max(0, rank - 1 - len(inner or ()))
     if ragged_rank < 0 or (fixed and ragged_rank >= rank):
         raise ValueError(f"Lists of depth {rank} cannot have ragged_rank {ragged_rank}.")
     if inner is not None and fixed and rank != ragged_rank + len(inner) + 1:

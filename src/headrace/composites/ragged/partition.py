@@ -269,6 +269,10 @@ class RowPartition(CompositeTensor):
         uniform = as_index(length, self.dtype)
         return RowPartition(self._row_splits, uniform_row_length=uniform, internal=True)
 
+    def as_ragged(self) -> RowPartition:
+        """The same partition, no longer declared uniform."""
+        return RowPartition(self._row_splits, internal=True) if self.is_uniform() else self
+
     def require_same(self, other: RowPartition) -> None:
         """Checks that two partitions have the same rows."""
         mine, theirs = self._row_splits, other._row_splits

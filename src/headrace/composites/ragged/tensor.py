@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from headrace.composites.checks import require, static_int
+from headrace.composites.checks import require, scoped, static_int
 from headrace.composites.ragged import lists
 from headrace.composites.ragged.layers import Layers, common_dtype, from_dense, to_dense
 from headrace.composites.ragged.partition import RowPartition
@@ -64,6 +64,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from_row_partition(values, partition, validate)
 
     @classmethod
+    @scoped
     def from_row_splits(
         cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -71,6 +72,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(RowPartition.from_row_splits, values, row_splits, validate=validate)
 
     @classmethod
+    @scoped
     def from_row_lengths(
         cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -78,6 +80,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(RowPartition.from_row_lengths, values, row_lengths, validate=validate)
 
     @classmethod
+    @scoped
     def from_row_limits(
         cls, values: Any, row_limits: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -85,6 +88,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(RowPartition.from_row_limits, values, row_limits, validate=validate)
 
     @classmethod
+    @scoped
     def from_row_starts(
         cls, values: Any, row_starts: Any, name: str | None = None, validate: bool = True
     ) -> RaggedTensor:
@@ -94,6 +98,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(RowPartition.from_row_starts, values, row_starts, count, validate=validate)
 
     @classmethod
+    @scoped
     def from_value_rowids(
         cls,
         values: Any,
@@ -107,6 +112,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(factory, values, value_rowids, nrows, validate=validate)
 
     @classmethod
+    @scoped
     def from_uniform_row_length(
         cls,
         values: Any,
@@ -121,6 +127,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return cls._from(factory, values, uniform_row_length, count, nrows, validate=validate)
 
     @classmethod
+    @scoped
     def from_nested_row_splits(
         cls,
         flat_values: Any,
@@ -134,6 +141,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return flat_values
 
     @classmethod
+    @scoped
     def from_nested_row_lengths(
         cls,
         flat_values: Any,
@@ -147,6 +155,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return flat_values
 
     @classmethod
+    @scoped
     def from_nested_value_rowids(
         cls,
         flat_values: Any,
@@ -163,6 +172,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return flat_values
 
     @classmethod
+    @scoped
     def from_tensor(
         cls,
         tensor: Any,
@@ -177,6 +187,7 @@ class RaggedTensor(Operators, CompositeTensor):
         return assemble(*from_dense(convert(tensor), lengths, padding, ragged_rank, dtype))
 
     @classmethod
+    @scoped
     def from_sparse(
         cls, st_input: Any, name: str | None = None, row_splits_dtype: Any = dtypes.int64
     ) -> RaggedTensor:
@@ -238,26 +249,32 @@ class RaggedTensor(Operators, CompositeTensor):
         """The length that all rows were declared to have, or None."""
         return self._row_partition.uniform_row_length()
 
+    @scoped
     def value_rowids(self, name: str | None = None) -> Tensor:
         """The row of each of the `values`."""
         return self._row_partition.value_rowids()
 
+    @scoped
     def nested_value_rowids(self, name: str | None = None) -> tuple[Tensor, ...]:
         """The `value_rowids` of each ragged axis, outermost first."""
         return tuple(partition.value_rowids() for partition in self._nested_row_partitions)
 
+    @scoped
     def nrows(self, out_type: Any = None, name: str | None = None) -> Tensor:
         """The number of rows."""
         return self._layers.nrows(as_dtype(out_type or self._row_partition.dtype))
 
+    @scoped
     def row_starts(self, name: str | None = None) -> Tensor:
         """Where each row starts in `values`."""
         return self._row_partition.row_starts()
 
+    @scoped
     def row_limits(self, name: str | None = None) -> Tensor:
         """Where each row ends in `values`."""
         return self._row_partition.row_limits()
 
+    @scoped
     def row_lengths(self, axis: int = 1, name: str | None = None) -> Any:
         """The length of each row along an axis, in the shape of the axes before it."""
         if (axis := positive_axis(axis, self.shape.rank)) == 0:
@@ -270,6 +287,7 @@ class RaggedTensor(Operators, CompositeTensor):
             return assemble(outer, movement.broadcast_to(dims[inner], dims[:inner]))
         return assemble(partitions[: axis - 1], partitions[axis - 1].row_lengths())
 
+    @scoped
     def nested_row_lengths(self, name: str | None = None) -> tuple[Tensor, ...]:
         """The lengths of the rows of each ragged axis, outermost first."""
         return tuple(partition.row_lengths() for partition in self._nested_row_partitions)
@@ -307,17 +325,17 @@ class RaggedTensor(Operators, CompositeTensor):
             raise ValueError(f"outer_axis {outer_axis} comes after inner_axis {inner_axis}.")
         return assemble(*self._layers.merged(outer, inner))
 
+    @scoped
     def to_tensor(
         self, default_value: Any = None, name: str | None = None, shape: Any = None
     ) -> Tensor:
         """Pads the rows with `default_value`. Sizes in `shape` that are not None pad or cut."""
         return to_dense(self._layers, default_value, shape)
 
+    @scoped
     def to_sparse(self, name: str | None = None) -> SparseTensor:
         """The same elements as a SparseTensor of the bounding shape."""
-        depth = self.ragged_rank + static_rank(self.flat_values) - 1
-        layers = self._layers.deepened(depth, dtypes.int64)
-        return SparseTensor(layers.coordinates(), layers.flat, layers.bounds(dtypes.int64))
+        return SparseTensor(*self._layers.sparse_parts())
 
     def _arrays(self) -> tuple[list[Array], Array]:
         parts: list[Any] = [*self.nested_row_splits, self.flat_values]
@@ -356,18 +374,28 @@ class RaggedTensor(Operators, CompositeTensor):
         return (self[row] for row in range(count))
 
     def __eq__(self, other: object) -> Any:
-        try:
-            return super().__eq__(other)
-        except InvalidArgumentError:
-            return False
+        return self._compare(super().__eq__, other, if_unlike=False)
 
     def __ne__(self, other: object) -> Any:
+        return self._compare(super().__ne__, other, if_unlike=True)
+
+    def _compare(self, operation: Callable[[Any], Any], other: object, if_unlike: bool) -> Any:
+        if self._is_feed_key:
+            return (self is other) != if_unlike
         try:
-            return super().__ne__(other)
+            return operation(other)
         except InvalidArgumentError:
-            return True
+            return if_unlike
+
+    @property
+    def _is_feed_key(self) -> bool:
+        """Outside functions, the tensors of a graph compare by identity."""
+        graph = getattr(self.row_splits, "graph", None)
+        return graph is not None and not graph.compares_elements
 
     def __hash__(self) -> int:
+        if self._is_feed_key:
+            return id(self)
         raise TypeError("A RaggedTensor is unhashable, because == compares its elements.")
 
     def __bool__(self) -> bool:
@@ -399,6 +427,19 @@ def positive_axis(axis: Any, rank: int | None) -> int:
 def layers_of(x: Any) -> Layers:
     """Of a ragged or dense tensor."""
     return x._layers if isinstance(x, RaggedTensor) else Layers((), x)
+
+
+def rank_of(x: Any) -> int:
+    """Of a ragged or dense tensor. It must be static."""
+    partitions, flat = layers_of(x)
+    return len(partitions) + static_rank(flat)
+
+
+def rows_of(x: Any, dtype: DType) -> tuple[RowPartition, Any]:
+    """The outermost partition of a ragged or dense tensor, and the values that it cuts."""
+    x.shape.with_rank_at_least(2)
+    (outer, *inner), flat = layers_of(x).deepened(1, dtype)
+    return outer, assemble(inner, flat)
 
 
 def assemble(partitions: Sequence[RowPartition], values: Any) -> Any:

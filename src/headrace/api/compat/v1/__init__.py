@@ -10,6 +10,7 @@ from headrace.api.compat.v1._graphs import *  # noqa: F403
 from headrace.api.compat.v1._inheriting import inherit, moved
 from headrace.api.compat.v1._initializers import *  # noqa: F403
 from headrace.api.compat.v1._scopes import *  # noqa: F403
+from headrace.api.compat.v1._sparse import *  # noqa: F403
 from headrace.api.compat.v1._variables import *  # noqa: F403
 
 _MESSAGES = {
@@ -62,6 +63,7 @@ _INHERITED = {
     "string_split": "compat.v1.strings._string_split",
     "string_to_hash_bucket": "strings.to_hash_bucket string_tensor>input num_buckets name input",
     "string_to_number": "strings.to_number string_tensor>input out_type name input",
+    **_tables.SPARSE,
     "NoGradient": "no_gradient",
     "NotDifferentiable": "no_gradient",
     "OpError": "errors.OpError",

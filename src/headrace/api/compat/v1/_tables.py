@@ -57,3 +57,20 @@ STRINGS = {
         reduction_indices>axis keepdims""",
     "substr": "strings.substr input pos len name unit",
 }
+
+_SEGMENT = "data indices segment_ids name num_segments"
+_REDUCTION = "sp_input axis keepdims reduction_axes>axis keep_dims>keepdims"
+SPARSE = {
+    **{f"sparse_{name}": f"sparse.{name}" for name in ("mask", "maximum", "minimum", "softmax")},
+    **{f"sparse_{name}": f"sparse.{name}" for name in ("reorder", "reshape", "retain", "slice")},
+    **{f"sparse_{name}": f"sparse.{name}" for name in ("reset_shape", "to_indicator", "transpose")},
+    **{f"sparse_segment_{n}": f"sparse.segment_{n} {_SEGMENT}" for n in ("mean", "sqrt_n", "sum")},
+    **{f"sparse_reduce_{name}": f"sparse.reduce_{name} {_REDUCTION}" for name in ("max", "sum")},
+    "sparse_fill_empty_rows": "sparse.fill_empty_rows",
+    "sparse_add": "sparse.add a b threshold thresh>threshold",
+    "sparse_concat": """sparse.concat axis sp_inputs name expand_nonconcat_dim>expand_nonconcat_dims
+        concat_dim>axis expand_nonconcat_dims""",
+    "sparse_split": "sparse.split sp_input num_split axis name split_dim>axis",
+    "sparse_tensor_dense_matmul": "sparse.sparse_dense_matmul",
+    "sparse_tensor_to_dense": "sparse.to_dense",
+}

@@ -1,0 +1,31 @@
+"""Names that TensorFlow has not declared stable."""
+
+from headrace.api.experimental import extension_type
+from headrace.api.experimental._dispatch import (
+    dispatch_for_api,
+    dispatch_for_binary_elementwise_apis,
+    dispatch_for_unary_elementwise_apis,
+    unregister_dispatch_for,
+)
+from headrace.composites.extension_type import (
+    BatchableExtensionType,
+    ExtensionType,
+    ExtensionTypeBatchEncoder,
+    ExtensionTypeSpec,
+)
+from headrace.composites.ragged import RowPartition
+from headrace.composites.ragged.shape import DynamicRaggedShape
+
+__all__ = [
+    "BatchableExtensionType",
+    "DynamicRaggedShape",
+    "ExtensionType",
+    "ExtensionTypeBatchEncoder",
+    "ExtensionTypeSpec",
+    "RowPartition",
+    "dispatch_for_api",
+    "dispatch_for_binary_elementwise_apis",
+    "dispatch_for_unary_elementwise_apis",
+    "extension_type",
+    "unregister_dispatch_for",
+]
