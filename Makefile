@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint parity
+.PHONY: demo test lint parity emulators
 
 demo: $(VENV)/has-demo
 	$(BIN)/headrace run examples/digits.py
@@ -18,6 +18,11 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 parity: $(VENV)/has-parity
+
+# Cloud clients look for credentials on the network, so these tests get one with only loopback.
+emulators: $(VENV)/has-test $(VENV)/has-emulators
+	unshare --net --map-root-user sh -c \
+		'ip link set lo up && $(BIN)/pytest -q tests/io/test_filesystem.py -m emulated'
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

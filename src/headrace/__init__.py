@@ -60,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import signal as signal
     from headrace.api import sparse as sparse
     from headrace.api import strings as strings
+    from headrace.api import summary as summary
     from headrace.api import test as test
     from headrace.api import train as train
     from headrace.api import types as types

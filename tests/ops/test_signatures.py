@@ -8,6 +8,7 @@ import pytest
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
+from headrace.formats.tensors import decode_tensor
 
 ATTRIBUTE_TYPES = {
     "bool": "bool",
@@ -41,6 +42,7 @@ def default_of(attr: Any) -> Any:
         "string": ("s", bytes.decode),
         "type": ("type", as_dtype),
         "shape": ("shape", TensorShape),
+        "tensor": ("tensor", lambda proto: decode_tensor(proto).tolist()),
         "func": ("func", lambda function: function.name or None),
     }[attr.type.removeprefix("list(").removesuffix(")")]
     if attr.type.startswith("list"):
@@ -64,4 +66,6 @@ def test_signature_matches_tensorflow(name: str, reference: Any) -> None:
         if attr.name in declared:
             assert attribute_type(declared[attr.name]) == attr.type, attr.name
             if attr.HasField("default_value"):
-                assert default_of(attr) == ours.defaults[attr.name], attr.name
+                default = ours.defaults[attr.name]
+                default = default.tolist() if attr.type == "tensor" else default
+                assert default_of(attr) == default, attr.name

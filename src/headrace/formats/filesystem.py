@@ -333,7 +333,11 @@ def walk(
 def glob(pattern: PathLike) -> list[str]:
     """The sorted paths that match. `*`, `?` and `[...]` stay within one name; `\\` escapes."""
     root, rest = _split_root(as_path(pattern))
-    paths, listed = [root], False
+    # As in TensorFlow, the names in the working directory are given as "./name".
+    paths, listed = (
+        ["." if not root and "/" not in rest and _WILDCARD.search(rest) else root],
+        False,
+    )
     for part in filter(None, rest.split("/")):
         if listed := bool(_WILDCARD.search(part)):
             matches = _matcher(part)
@@ -410,7 +414,9 @@ def copy(source: PathLike, target: PathLike, overwrite: bool = False) -> None:
     with _trying(f"copy {source} to {target}"):
         _check_vacant(target, overwrite)
         if stat(source).is_directory:
-            raise os_error(errno.EISDIR)
+            raise errors.InvalidArgumentError(
+                f"Only a file can be copied, but {source} is not one."
+            )
         with _staged(target, durable=False) as staging:
             (store, old), (other, new) = locate(source), locate(staging)
             if store == other:

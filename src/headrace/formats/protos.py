@@ -19,7 +19,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 Message: TypeAlias = Any
 
 _PACKAGE = "tensorflow"
-_FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)->)?([\w.]+)(\[\])?(?: @(\w+))?")
+_FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)->)?([\w.]+)(\[\])?(?: @(\w+))?( unpacked)?")
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {name.removeprefix("TYPE_").lower(): number for name, number in _Field.Type.items()}
 _POOL = descriptor_pool.DescriptorPool()
@@ -68,7 +68,7 @@ def _parsed(group: str, name: str, data: bytes) -> Message:
 def _add_field(message: descriptor_pb2.DescriptorProto, path: str, text: str) -> None:
     match = _FIELD.fullmatch(text)
     assert match is not None, f"{path} has the malformed field {text!r}."
-    number, name, key_type, type_name, repeated, oneof = match.groups()
+    number, name, key_type, type_name, repeated, oneof, unpacked = match.groups()
     field = message.field.add(name=name, number=int(number))
     field.label = _Field.LABEL_REPEATED if repeated or key_type else _Field.LABEL_OPTIONAL
     if key_type:
@@ -81,6 +81,8 @@ def _add_field(message: descriptor_pb2.DescriptorProto, path: str, text: str) ->
         field.type = _SCALARS[type_name]
     else:
         field.type_name = f".{_PACKAGE}.{type_name}"
+    if unpacked:
+        field.options.packed = False
     if oneof:
         if all(declared.name != oneof for declared in message.oneof_decl):
             message.oneof_decl.add(name=oneof)

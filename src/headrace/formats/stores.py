@@ -119,7 +119,12 @@ class FsspecStore:
         return _SpooledWriter(self, path, append)  # type: ignore[return-value]
 
     def make_directory(self, path: str) -> None:
-        self.fs.mkdir(path)
+        if "/" not in path.rstrip("/") and _EXTRAS.keys() & set(self.fs.protocol):
+            # fsspec would create the bucket, though its name is more likely a slip.
+            raise os_error(errno.ENOENT)
+        if self.fs.exists(path):
+            raise os_error(errno.EEXIST)
+        self.fs.mkdir(path, create_parents=False)
         self.fs.invalidate_cache()
         if not self.fs.isdir(path):
             # An object store has no directories, so an empty object stands for one.

@@ -12,9 +12,10 @@ from headrace.core import dtypes
 from headrace.core.dtypes import BOOL, NUMBERS, DType, as_dtype
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
-from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
 from headrace.formats import compression, delimited
+from headrace.ops import strings
+from headrace.ops.text import raw
 
 _CSV_TYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.string)
 _RAW_TYPES = (NUMBERS | BOOL) - {dtypes.uint32, dtypes.uint64}
@@ -35,7 +36,7 @@ def decode_csv(
     places = select_cols or range(len(defaults))
     width = places[-1] + 1
     limit = width if select_cols else None
-    rows = delimited.split_records(lines, field_delim.encode(), use_quote_delim, limit)
+    rows = delimited.split_records(lines, raw(field_delim), use_quote_delim, limit)
     for line, row in zip(lines, rows, strict=True):
         if len(row) < width or (len(row) > width and not select_cols):
             raise InvalidArgumentError(
@@ -44,7 +45,7 @@ def decode_csv(
             )
     columns = ([row[place] for row in rows] for place in places)
     return [
-        csv_column(fields, default, na_value.encode(), place).reshape(records.shape)
+        csv_column(fields, default, raw(na_value), place).reshape(records.shape)
         for fields, default, place in zip(columns, defaults, places, strict=True)
     ]
 
@@ -64,9 +65,8 @@ def csv_column(fields: Sequence[bytes], default: Array, na_value: bytes, place: 
     if default.dtype == object:
         result[given] = texts[given]
         return result
-    parse: Any = OPS["StringToNumber"].numpy_kernel
     try:
-        result[given] = parse(texts[given], out_type=as_dtype(default.dtype))
+        result[given] = strings.parsed(texts[given], as_dtype(default.dtype))
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"In field {place} of a CSV record: {error}") from None
     return result
@@ -81,7 +81,7 @@ def _decode_csv_shape(
     select_cols: tuple[int, ...],
     **_: Any,
 ) -> list[Dims | None]:
-    if len(field_delim.encode()) != 1:
+    if len(raw(field_delim)) != 1:
         raise InvalidArgumentError(f"field_delim must be one byte, not {field_delim!r}.")
     if not defaults or len(select_cols) not in (0, len(defaults)):
         raise InvalidArgumentError(

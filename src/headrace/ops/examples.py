@@ -413,7 +413,7 @@ def decode_json_example(json_examples: Array) -> Array:
 
     def serialized(text: bytes) -> bytes:
         try:
-            example = json_format.Parse(text, message_class("example", "Example")())
+            example = json_format.Parse(text, message_class("example", "JsonExample")())
         except (json_format.ParseError, UnicodeDecodeError) as error:
             raise InvalidArgumentError(
                 f"{text[:60]!r} is not an Example in JSON: {error}"

@@ -120,8 +120,10 @@ def print_(text: Array, *, output_stream: str = "stderr", end: str = "\n") -> No
     """Writes to stdout, stderr or a log, or appends to the file that "file://path" names."""
     line = _element_text(text[()])
     if output_stream.startswith("file://"):
-        with open(output_stream.removeprefix("file://"), "a", encoding="utf-8") as file:
-            file.write(line + end)
+        from headrace.formats import filesystem
+
+        with filesystem.open_write(output_stream.removeprefix("file://"), append=True) as file:
+            file.write((line + end).encode())
     else:
         print(
             line, end=end, file=sys.stdout if output_stream == "stdout" else sys.stderr, flush=True

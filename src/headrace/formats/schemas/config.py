@@ -35,5 +35,7 @@ MESSAGES = {
     "RunOptions": """1 trace_level RunOptions.TraceLevel; 2 timeout_in_ms int64;
         3 inter_op_thread_pool int32; 5 output_partition_graphs bool;
         7 report_tensor_allocations_upon_oom bool""",
-    "RunMetadata": "3 partition_graphs GraphDef[]",
+    "RunMetadata": "3 partition_graphs GraphDef[]; 4 function_graphs RunMetadata.FunctionGraphs[]",
+    "RunMetadata.FunctionGraphs": """1 partition_graphs GraphDef[];
+        2 pre_optimization_graph GraphDef; 3 post_optimization_graph GraphDef""",
 }

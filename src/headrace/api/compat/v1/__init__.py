@@ -17,6 +17,8 @@ _MESSAGES = {
     **dict.fromkeys(("AttrValue", "GraphDef", "NameAttrList", "NodeDef"), "graph"),
     **dict.fromkeys(("ConfigProto", "GPUOptions", "GraphOptions", "OptimizerOptions"), "config"),
     **dict.fromkeys(("RunMetadata", "RunOptions"), "config"),
+    **dict.fromkeys(("Event", "HistogramProto", "SessionLog"), "event"),
+    **dict.fromkeys(("Summary", "SummaryMetadata"), "event"),
 }
 _PLACEMENT = "~colocate_gradients_with_ops ~gate_gradients ~aggregation_method"
 _INHERITED = {

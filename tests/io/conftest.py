@@ -1,0 +1,98 @@
+"""A fresh directory on each filesystem. The cloud ones are emulators, served on loopback."""
+
+import os
+import socket
+import struct
+import sys
+import uuid
+
+import pytest
+
+import headrace as tf
+
+BUCKET = "headrace"
+
+
+def interfaces_that_are_up() -> list[str]:
+    fcntl = pytest.importorskip("fcntl")
+    get_flags, is_up = 0x8913, 1
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+
+        def flags(name: str) -> int:
+            reply = fcntl.ioctl(probe, get_flags, struct.pack("40s", name.encode()))
+            return struct.unpack_from("H", reply, 16)[0]
+
+        return [name for _, name in socket.if_nameindex() if flags(name) & is_up]
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    """Cloud clients contact metadata services by default, so they may run only with no way out."""
+    if sys.platform != "linux" or interfaces_that_are_up() != ["lo"]:
+        pytest.skip("loopback must be the only interface that is up; use `make emulators`")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "GOOGLE_")):
+                patch.delenv(name)
+        yield patch
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def gs(isolated):
+    import fsspec.config
+
+    emulator, port = pytest.importorskip("gcp_storage_emulator.server"), free_port()
+    isolated.setenv("NO_GCE_CHECK", "true")
+    isolated.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+    # The emulator lacks the gRPC service through which gcsfs asks about a bucket's layout.
+    isolated.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    isolated.setitem(fsspec.config.conf, "gs", {"token": "anon"})
+    pytest.importorskip("gcsfs")
+    server = emulator.create_server("127.0.0.1", port, in_memory=True, default_bucket=BUCKET)
+    server.start()
+    yield f"gs://{BUCKET}"
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def s3(isolated):
+    import fsspec
+
+    port = free_port()
+    isolated.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    isolated.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY":
+        isolated.setenv(name, "dummy")
+    pytest.importorskip("s3fs")
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    fsspec.filesystem("s3").mkdir(BUCKET)
+    yield f"s3://{BUCKET}"
+    server.stop()
+
+
+@pytest.fixture
+def local(tmp_path):
+    return str(tmp_path)
+
+
+@pytest.fixture
+def ram():
+    return "ram://tests"
+
+
+@pytest.fixture(
+    params=["local", "ram", *(pytest.param(s, marks=pytest.mark.emulated) for s in ("gs", "s3"))]
+)
+def root(request):
+    """Its name has brackets, which nothing but glob may take for a pattern."""
+    path = f"{request.getfixturevalue(request.param)}/{uuid.uuid4().hex}[0.1]"
+    tf.io.gfile.makedirs(path)
+    yield path
+    tf.io.gfile.rmtree(path)
+    assert not tf.io.gfile.exists(path)
