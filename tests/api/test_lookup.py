@@ -83,6 +83,25 @@ def test_dense_table_exports_the_buckets_of_tensorflow(keys, anonymous):
     assert_same_result(program)
 
 
+@pytest.mark.parametrize("ours_writes", [False, True])
+def test_checkpoints_pass_between_the_two(ours_writes, reference, tmp_path):
+    def checkpoint(tf):
+        tables = tf.lookup.experimental
+        return tf.train.Checkpoint(
+            fixed=static(tf),
+            plain=tables.MutableHashTable(tf.string, tf.int64, 0),
+            dense=tables.DenseHashTable(tf.string, tf.int64, 0, "", "-", 4),
+        )
+
+    words, path = list("abcdefghij"), str(tmp_path / "tables")
+    writer, reader = map(checkpoint, (reference, headrace)[:: -1 if ours_writes else 1])
+    for table in writer.plain, writer.dense:
+        table.insert(words, np.arange(10))
+    reader.read(writer.write(path)).assert_consumed()
+    for table in reader.plain, reader.dense:
+        assert table.lookup(words).numpy().tolist() == list(range(10))
+
+
 def test_tables_in_functions():
     def program(tf):
         table = static(tf)

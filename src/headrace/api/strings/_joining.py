@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from headrace.composites.ragged import RaggedTensor, as_ragged_or_dense
+from headrace.composites.ragged import RaggedTensor, as_ragged_or_dense, reducing
 from headrace.composites.ragged.broadcasting import apply_elementwise
-from headrace.composites.ragged.partition import of_lengths, pick
-from headrace.composites.ragged.tensor import assemble, layers_of, positive_axis
+from headrace.composites.ragged.partition import of_lengths
+from headrace.composites.ragged.tensor import layers_of
 from headrace.core import dtypes
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, elementwise, gather, movement, regex, reporting, strings
-from headrace.ops.sizes import static_ints, static_rank
+from headrace.ops import elementwise, gather, regex, reporting, strings
+from headrace.ops.sizes import static_rank
 from headrace.ops.text import as_attribute
 
 
@@ -48,7 +48,9 @@ def reduce_join(
     """Joins along the axes in the order given or, by default, all elements in row-major order."""
     inputs = as_ragged_or_dense(inputs, hint=dtypes.string)
     if isinstance(inputs, RaggedTensor):
-        return _join_ragged(inputs, axis, keepdims, separator)
+        by_axis = partial(reduce_join, separator=separator)
+        by_segment = partial(unsorted_segment_join, separator=separator)
+        return reducing.reduce(by_axis, by_segment, inputs, axis, bool(keepdims))
     if axis is None and (rank := inputs.shape.rank) is not None:
         axis = np.arange(rank, dtype=np.int32)[::-1]
     elif axis is None:
@@ -56,36 +58,6 @@ def reduce_join(
     return strings.reduce_join(
         inputs, axis, keep_dims=bool(keepdims), separator=as_attribute(separator), name=name
     )
-
-
-def _join_ragged(x: RaggedTensor, axis: Any, keepdims: bool, separator: str) -> Any:
-    rank = x.ragged_rank + static_rank(x.flat_values)
-    if axis is None:
-        joined = reduce_join(x.flat_values, separator=separator)
-        return movement.reshape(joined, [1] * rank) if keepdims else joined
-    axes = sorted(positive_axis(a, rank) for a in static_ints(convert(axis, hint=dtypes.int32)))
-    result: Any = x
-    for along in reversed(axes):
-        result = _join_along(result, along, separator)
-    for along in axes if keepdims else ():
-        result = result[(slice(None),) * along + (None,)]
-    return result
-
-
-def _join_along(x: Any, axis: int, separator: str) -> Any:
-    partitions, flat = layers_of(x)
-    if axis > len(partitions) or not partitions:
-        return assemble(partitions, reduce_join(flat, axis - len(partitions), False, separator))
-    if axis:
-        ids, count = partitions[axis - 1].value_rowids(), partitions[axis - 1].nrows()
-    else:
-        ids, count = creation.zeros_like(partitions[0].row_lengths()), convert(1)
-    kept = list(partitions[: max(axis - 1, 0)])
-    for partition in partitions[axis:]:
-        longest = OPS["UnsortedSegmentMax"](partition.row_lengths(), ids, count)
-        kept.append(of_lengths(elementwise.maximum(longest, 0)))
-        ids, count = partition.ranges(pick(kept[-1].row_starts(), ids)), kept[-1].nvals()
-    return assemble(kept[axis == 0 :], unsorted_segment_join(flat, ids, count, separator))
 
 
 def format(
