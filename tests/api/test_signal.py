@@ -82,6 +82,14 @@ def test_vectorized():
     assert_same_result(lambda tf: tf.vectorized_map(lambda x: tf.signal.ifft(tf.signal.rfft(x)), X))
 
 
+def test_complex_results_of_a_loop_over_examples():
+    assert_same_result(
+        lambda tf: tf.vectorized_map(
+            lambda x: tf.signal.rfft(x, [4]) * tf.linalg.eigvals(x[:1, :1]), X
+        )
+    )
+
+
 def test_lengths_may_be_data():
     def program(tf):
         def there_and_back(x, length, step):

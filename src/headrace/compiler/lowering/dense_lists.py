@@ -12,7 +12,7 @@ from headrace.compiler.index import at_least_zero
 from headrace.compiler.ir import Buffer
 from headrace.compiler.lowering.context import Writer
 from headrace.compiler.sizes import as_index, as_indices
-from headrace.compiler.values import UnsupportedError, Value
+from headrace.compiler.values import NATIVE_DTYPES, UnsupportedError, Value
 from headrace.composites.list_value import TensorList
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
@@ -135,8 +135,8 @@ def to_host(form: Spec | Form, arrays: Iterator[Array]) -> Array:
 
 
 def from_host(value: Any) -> Array | None:
-    """The elements of a list as one array, unless their shapes are open or they are lists."""
-    if not isinstance(value, TensorList) or value.element_dtype.kind == "O":
+    """The elements of a list as one array, unless their shapes are open or dtype not native."""
+    if not isinstance(value, TensorList) or value.element_dtype not in NATIVE_DTYPES:
         return None
     if not (shape := value.contents.shape).is_fully_defined():
         return None
