@@ -332,12 +332,12 @@ def walk(
 
 def glob(pattern: PathLike) -> list[str]:
     """The sorted paths that match. `*`, `?` and `[...]` stay within one name; `\\` escapes."""
-    root, rest = _split_root(as_path(pattern))
-    # As in TensorFlow, the names in the working directory are given as "./name".
-    paths, listed = (
-        ["." if not root and "/" not in rest and _WILDCARD.search(rest) else root],
-        False,
-    )
+    if not _WILDCARD.search(pattern := as_path(pattern)):
+        return [pattern] if exists(pattern) else []
+    root, rest = _split_root(pattern)
+    if not root and _WILDCARD.search(rest.partition("/")[0]):
+        root = "."  # As in TensorFlow, names listed in the working directory begin with "./".
+    paths, listed = [root], False
     for part in filter(None, rest.split("/")):
         if listed := bool(_WILDCARD.search(part)):
             matches = _matcher(part)
