@@ -77,6 +77,16 @@ def test_the_walk_agrees_with_protobuf(seed):
     assert_columns_equal(examples._Batch(records).columns(WANTED), by_protobuf(records))
 
 
+def test_records_of_one_length_need_not_be_alike():
+    usual = [example(x=[i, 0.5], n=[i, 200 + i], t=[b"%02d" % i, b""]) for i in range(30)]
+    other_key = example(x=[1, 2], n=[1, 200], t=[b"ab", b""]).replace(b"\x01x", b"\x01y")
+    other_split = example(x=[1, 2], n=[1, 2, 3], t=[b"a", b"b"])
+    assert len(set(map(len, [*usual, other_key, other_split]))) == 1
+    for records in usual, [*usual, other_key], [other_split, *usual], [other_key] * 30, usual:
+        assert_columns_equal(examples.columns(records, WANTED), by_protobuf(records))
+    assert examples._columns_if_alike(usual, WANTED) is not None
+
+
 def test_a_damaged_record_is_refused_or_read_as_protobuf_reads_it():
     from google.protobuf.message import DecodeError
 

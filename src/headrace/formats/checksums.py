@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import google_crc32c
 import numpy as np
 import numpy.typing as npt
 
-_Crc = TypeVar("_Crc", int, npt.NDArray[np.uint32])
 _MASK_DELTA = 0xA282EAD8
 
 
@@ -18,8 +17,8 @@ def crc32c(data: Any, start: int = 0) -> int:
     return google_crc32c.extend(start, data)
 
 
-def mask(crc: _Crc) -> _Crc:
-    """The stored form of a CRC, which stays strong over data that itself holds CRCs."""
+def mask(crc: Any) -> Any:
+    """The stored form of one CRC or an array, which stays strong over data that holds CRCs."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 

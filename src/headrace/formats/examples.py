@@ -3,12 +3,14 @@
 protobuf makes a Python object for each feature of each record, which costs far more than parsing.
 So a batch is walked with NumPy instead, all records in step. That walk knows only the encoding that
 protobuf libraries write, and leaves small batches and anything else, damage included, to protobuf.
+Records that differ only in their values, as those of fixed-size features do, need just one walk.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +40,7 @@ class Column(NamedTuple):
 def columns(records: Sequence[bytes], wanted: Wanted) -> list[Column]:
     if len(records) >= _FEWEST_TO_WALK:
         with suppress(_Irregular):
-            return _Batch(records).columns(wanted)
+            return _columns_if_alike(records, wanted) or _Batch(records).columns(wanted)
     maps = [example.features.feature for example in _messages("Example", records)]
     return _columns_of_maps(maps, wanted)
 
@@ -112,6 +114,18 @@ def _require(holds: Array) -> None:
         raise _Irregular
 
 
+class _Place(NamedTuple):
+    """Where a feature's values are: the span of each string, or of each record's packed numbers.
+
+    A record's size counts its strings, or the bytes of its numbers.
+    """
+
+    starts: Array
+    ends: Array
+    sizes: Array
+    present: Array
+
+
 class _Batch:
     """Records joined end to end. Its methods work on arrays of spans, as starts and ends."""
 
@@ -121,6 +135,10 @@ class _Batch:
         self.lengths = np.fromiter(map(len, records), np.int64, len(records))
 
     def columns(self, wanted: Wanted) -> list[Column]:
+        places = zip(self.locate(wanted), wanted, strict=True)
+        return [self._column(place, dtype) for place, (_, dtype) in places]
+
+    def locate(self, wanted: Wanted) -> list[_Place]:
         ends = self.lengths.cumsum()
         starts = self._sole_field(ends - self.lengths, ends, _FIRST)
         rows, starts, ends = self._repeated_field(starts, ends)
@@ -135,7 +153,7 @@ class _Batch:
             entry_of[which, rows[entries]] = entries
         starts, ends = np.append(starts, 0)[entry_of], np.append(ends, 0)[entry_of]
         spans = dict(zip(keys, zip(starts, ends, strict=True), strict=True))
-        return [self._column(*spans[key], dtype) for key, dtype in wanted]
+        return [self._place(*spans[key], dtype) for key, dtype in wanted]
 
     def _matches(
         self, keys: list[bytes], starts: Array, lengths: Array
@@ -153,21 +171,23 @@ class _Batch:
                 hit = options[nearest] == found
                 yield entries[hit], numbers[nearest[hit]]
 
-    def _column(self, starts: Array, ends: Array, dtype: DType) -> Column:
+    def _place(self, starts: Array, ends: Array, dtype: DType) -> _Place:
         present = starts < ends
         starts = self._sole_field(starts, ends, _TAGS[dtype])
         if dtype is dtypes.string:
             rows, starts, stops = self._repeated_field(starts, ends)
             order = rows.argsort(kind="stable")
-            values = np.fromiter(self._slices(starts[order], stops[order]), object, len(rows))
-            return Column(values, np.bincount(rows, minlength=len(ends)), present)
+            sizes = np.bincount(rows, minlength=len(ends))
+            return _Place(starts[order], stops[order], sizes, present)
         starts = self._sole_field(starts, ends, _FIRST)
-        lengths = ends - starts
-        packed = self._gathered(starts, ends, lengths)
-        if dtype is dtypes.float32:
-            _require(lengths & 3 == 0)
-            return Column(packed.view("<f4"), lengths >> 2, present)
-        return Column(*_varints(packed, lengths), present)
+        return _Place(starts, ends, ends - starts, present)
+
+    def _column(self, place: _Place, dtype: DType) -> Column:
+        starts, ends, sizes, present = place
+        if dtype is dtypes.string:
+            return Column(np.array(self._slices(starts, ends), object), sizes, present)
+        packed = np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
+        return Column(*_numbers(packed, sizes, dtype), present)
 
     def _field(self, at: Array, tag: int) -> tuple[Array, Array]:
         """The contents of the fields that begin here, whose ends the caller must check."""
@@ -218,14 +238,69 @@ class _Batch:
         data = self.data
         return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
-    def _gathered(self, starts: Array, ends: Array, lengths: Array) -> Array:
-        if lengths[0] and (lengths == lengths[0]).all():
-            return self._windows(f"V{lengths[0]}")[starts].view(np.uint8)
-        return np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
+
+class _Layout(_Batch):
+    """The walk of one record, which holds for any of its length that has the bytes it looked at."""
+
+    def __init__(self, record: bytes, wanted: Wanted) -> None:
+        super().__init__([record])
+        self._looked_at: list[int] = []
+        self.places = self.locate(wanted)
+        self._offsets = np.array(self._looked_at, np.intp)
+        self._expected = self.bytes[self._offsets]
+
+    def fits(self, rows: Array) -> bool:
+        return bool((rows[:, self._offsets] == self._expected).all())
+
+    def _field(self, at: Array, tag: int) -> tuple[Array, Array]:
+        starts, ends = super()._field(at, tag)
+        self._note(at, starts)
+        return starts, ends
+
+    def _matches(
+        self, keys: list[bytes], starts: Array, lengths: Array
+    ) -> Iterable[tuple[Array, Array]]:
+        self._note(starts, starts + lengths)
+        return super()._matches(keys, starts, lengths)
+
+    def _note(self, starts: Array, ends: Array) -> None:
+        for offsets in map(range, starts, ends):
+            self._looked_at += offsets
 
 
-def _varints(packed: Array, lengths: Array) -> tuple[Array, Array]:
-    """The integers in runs of bytes of these lengths, and how many each run has."""
+@lru_cache(maxsize=32)
+def _remembered(wanted: Wanted) -> list[_Layout]:
+    """A box for the layout in which these features were last found."""
+    return []
+
+
+def _columns_if_alike(records: Sequence[bytes], wanted: Wanted) -> list[Column] | None:
+    count, length = len(records), len(records[0])
+    if len(set(map(len, records))) > 1:
+        return None
+    rows = np.frombuffer(b"".join(records), np.uint8).reshape(count, length)
+    last = _remembered(tuple(wanted))
+    layout = last[0] if last else None
+    if layout is None or len(layout.data) != length or not layout.fits(rows):
+        last[:] = [layout := _Layout(records[0], wanted)]
+        if not layout.fits(rows):
+            return None
+    found = []
+    for (starts, ends, sizes, present), (_, dtype) in zip(layout.places, wanted, strict=True):
+        spans, sizes = list(map(slice, starts.tolist(), ends.tolist())), sizes.repeat(count)
+        if dtype is dtypes.string:
+            values = np.array([record[span] for record in records for span in spans], object)
+        else:
+            values, sizes = _numbers(rows[:, spans[0]].flatten(), sizes, dtype)
+        found.append(Column(values, sizes, present.repeat(count)))
+    return found
+
+
+def _numbers(packed: Array, lengths: Array, dtype: DType) -> tuple[Array, Array]:
+    """The numbers in runs of bytes of these lengths, and how many each run has."""
+    if dtype is dtypes.float32:
+        _require(lengths & 3 == 0)
+        return packed.view("<f4"), lengths >> 2
     is_last = packed < 0x80
     if is_last.all():
         return packed.astype(np.int64), lengths

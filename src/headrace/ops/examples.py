@@ -405,7 +405,7 @@ def _parse_sequence_example_shape(serialized: Spec, names: Spec, *inputs: Any, *
 
 
 @host_op("DecodeJSONExample(json_examples: string) -> binary_examples: string")
-def decode_json_example(json_examples: Array) -> Array:
+def decode_json_example(json_examples: Array) -> Any:
     """Serialised Examples, from their JSON form."""
     from google.protobuf import json_format
 

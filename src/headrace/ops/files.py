@@ -15,7 +15,7 @@ from headrace.formats import filesystem
 @host_op("ReadFile(filename: string) -> contents: string")
 def read_file(filename: Array) -> bytes:
     """All the bytes of a file."""
-    return filesystem.read_bytes(filename[()])
+    return filesystem.read_bytes(filename.item())
 
 
 read_file.without_gradient().shape(lambda filename: filename.ranked(0, "ReadFile's filename"))
@@ -24,8 +24,8 @@ read_file.without_gradient().shape(lambda filename: filename.ranked(0, "ReadFile
 @host_op("WriteFile(filename: string, contents: string)", stateful=True)
 def write_file(filename: Array, contents: Array) -> None:
     """Replaces a file's contents, all or nothing, and makes its directory if need be."""
-    filesystem.make_directories(filesystem.parent(filename[()]))
-    filesystem.write_bytes(filename[()], contents[()], durable=False)
+    filesystem.make_directories(filesystem.parent(filename.item()))
+    filesystem.write_bytes(filename.item(), contents.item(), durable=False)
 
 
 @write_file.without_gradient().shape

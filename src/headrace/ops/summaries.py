@@ -96,7 +96,7 @@ def create_summary_file_writer(
 
     if (slot := _slot(handle)).writer is None:
         seconds = int(flush_millis) / 1000
-        slot.writer = EventWriter(logdir[()], int(max_queue), seconds, suffix[()].decode())
+        slot.writer = EventWriter(logdir.item(), int(max_queue), seconds, suffix.item().decode())
 
 
 @_writer_op("FlushSummaryWriter(writer: resource)")
@@ -119,8 +119,8 @@ def close_summary_writer(handle: Array) -> None:
 def _tensor_value(tag: Array, tensor: Array, metadata: Array) -> dict[str, Any]:
     from headrace.formats.tensors import pack_tensor
 
-    described = _parsed("SummaryMetadata", metadata[()]) if metadata[()] else None
-    return {"tag": tag[()], "tensor": pack_tensor(tensor), "metadata": described}
+    described = _parsed("SummaryMetadata", metadata.item()) if metadata.item() else None
+    return {"tag": tag.item(), "tensor": pack_tensor(tensor), "metadata": described}
 
 
 @_writer_op(
@@ -147,7 +147,7 @@ def write_graph_summary(handle: Array, step: Array, graph_def: Array) -> None:
 @_writer_op("ImportEvent(writer: resource, event: string)")
 def import_event(handle: Array, event: Array) -> None:
     """Writes a serialised Event as it is."""
-    _writer(handle).add_event(_parsed("Event", event[()]))
+    _writer(handle).add_event(_parsed("Event", event.item()))
 
 
 def _summary(values: Iterable[Any]) -> Array:
@@ -186,7 +186,9 @@ def histogram_summary(tag: Array, values: Array) -> Array:
     """A Summary of how many values lie in each of a fixed set of buckets."""
     x, limits = values.astype(np.float64).ravel(), _bucket_limits()
     if not np.isfinite(x).all():
-        raise InvalidArgumentError(f"The histogram {tag[()].decode()} has NaN or infinite values.")
+        raise InvalidArgumentError(
+            f"The histogram {tag.item().decode()} has NaN or infinite values."
+        )
     counts = np.bincount(limits[:-1].searchsorted(x, "right"), minlength=len(limits))
     # Of a run of empty buckets, only the last is listed.
     listed = (counts > 0) | np.append(counts[1:] > 0, True)
@@ -199,11 +201,11 @@ def histogram_summary(tag: Array, values: Array) -> Array:
         "bucket_limit": limits[listed].tolist(),
         "bucket": counts[listed].tolist(),
     }
-    return _summary([{"tag": tag[()], "histo": histogram}])
+    return _summary([{"tag": tag.item(), "histo": histogram}])
 
 
 def _clips(tag: Array, kind: str, clips: Array, most: int, encode: Callable[..., Any]) -> Array:
-    tags = (f"{tag[()].decode()}/{kind}" + (f"/{i}" if most > 1 else "") for i in range(most))
+    tags = (f"{tag.item().decode()}/{kind}" + (f"/{i}" if most > 1 else "") for i in range(most))
     return _summary({"tag": t, kind: encode(clip)} for t, clip in zip(tags, clips, strict=False))
 
 

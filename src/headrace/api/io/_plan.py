@@ -155,7 +155,8 @@ def _merged(feature: SparseFeature, sparse: Mapping[str, SparseTensor]) -> Spars
     shape = movement.concat([values.dense_shape[:-1], movement.pack(sizes)], 0)
     if feature.already_sorted:
         return SparseTensor(indices, values.values, shape)
-    return SparseTensor(*OPS["SparseReorder"](indices, values.values, shape), shape)
+    indices, ordered = OPS["SparseReorder"](indices, values.values, shape)
+    return SparseTensor(indices, ordered, shape)
 
 
 def _partitioned(values: Any, part: Any, rows: Any, depth: int, feature: RaggedFeature) -> Any:

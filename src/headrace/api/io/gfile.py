@@ -87,7 +87,7 @@ class GFile:
         data = file_content.encode() if isinstance(file_content, str) else memoryview(file_content)
         self._writer().write(data)
 
-    def seek(self, offset: Any = None, whence: int = 0, position: int | None = None) -> None:
+    def seek(self, offset: Any = None, whence: int = 0, position: Any = None) -> None:
         """Moves the place of reading: from the start (0), from here (1) or from the end (2)."""
         if (offset is None) == (position is None):
             raise TypeError("seek needs either offset or position, which is its older name.")
