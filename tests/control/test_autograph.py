@@ -362,6 +362,27 @@ def test_loop_that_must_run_checks_that_it_does(program):
         tf.function(program)(tf.constant(0))
 
 
+def test_attributes_that_are_not_tensors_stay_out_of_loops():
+    class Layer:
+        weight, activation = None, abs
+
+        @tf.function
+        def __call__(self, x, swap=False):
+            for _ in tf.range(3):
+                if self.weight is None:
+                    self.weight = tf.Variable(2.0)
+                if swap:
+                    self.activation = tf.exp
+                x *= self.weight
+            return x
+
+    layer = Layer()
+    assert float(layer(tf.constant(1.0))) == 8
+    assert isinstance(layer.weight, tf.Variable)
+    with pytest.raises(TypeError, match=r"cannot change 'self\.activation'"):
+        layer(tf.constant(1.0), swap=True)
+
+
 def test_range_is_not_computed():
     graph = tf.function(first_divisor).get_concrete_function(tf.TensorSpec([], tf.int32)).graph
     assert "Range" not in [operation.type for operation in graph.needed_operations()]
@@ -454,6 +475,15 @@ def test_misplaced_loop_options():
 
     with pytest.raises(ValueError, match="first statement"):
         loop(tf.constant(3))
+
+
+@pytest.mark.parametrize("program", [collatz, first_divisor, starts_as_none])
+def test_tensorflow_runs_the_exported_graph(program, reference):
+    graph = tf.function(program).get_concrete_function(tf.TensorSpec([], tf.int32)).graph
+    graph_def = reference.compat.v1.GraphDef.FromString(graph.as_graph_def().SerializeToString())
+    with reference.Graph().as_default(), reference.compat.v1.Session() as session:
+        reference.import_graph_def(graph_def, name="")
+        assert session.run("Identity:0", {"n:0": 9}) == program(9)
 
 
 def test_to_graph_and_to_code():

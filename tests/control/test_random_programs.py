@@ -77,7 +77,9 @@ class Writer:
         if kind == 9:
             head = [f"{new} = x", "while True:", f"    {new} -= 1", f"    if {new} < 0: break"]
             return [*head, *inner([new], True)]
-        return ["try:", *inner(), "finally:", f"    {target} = {self.value(VARIABLES)}"]
+        cleanup = [f"for {new} in count(y):", f"    if {self.test(VARIABLES)}: break"]
+        cleanup.append(f"    {target} = {self.value(VARIABLES)}")
+        return ["try:", *inner(), "finally:", *(f"    {line}" for line in cleanup)]
 
     def function(self):
         body = [line for _ in range(3) for line in self.statement(list(VARIABLES), 3, False)]
@@ -97,7 +99,7 @@ def outcome(function, x, y, flag, count):
     return [function(x, y, flag, count, box, table), box.value, table["key"]]
 
 
-@pytest.mark.parametrize("seed", [*range(30), 48, 51, 54, 137, 169, 347])
+@pytest.mark.parametrize("seed", range(36))
 def test_traced_program_matches_python(seed):
     source, flag = Writer(seed).function(), bool(seed % 2)
     function = defined_as_in_a_notebook(source, f"<cell {seed}>")

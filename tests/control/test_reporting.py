@@ -136,6 +136,11 @@ def test_print_runs_with_the_graph_in_order(capsys):
     assert capsys.readouterr() == ("i: 0\ni: 1\ni: 0\n", "done\ndone\n")
 
 
+def test_v1_print_passes_its_input_on(capsys):
+    assert int(tf.compat.v1.Print(7, [tf.range(4), 0.5], "seen ")) == 7
+    assert capsys.readouterr().err == "seen [0 1 2 ...][0.5]\n"
+
+
 def test_assertion_shows_message_and_values():
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"sizes.*x = \[1 2\] y = \[1 3\]"):
         tf.debugging.assert_equal([1, 2], [1, 3], message="sizes")

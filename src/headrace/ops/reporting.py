@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.dtypes import FLOATS
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import InvalidArgumentError, UnimplementedError
 from headrace.core.op import host_op
 from headrace.core.spec import Array, Dims, Spec
 from headrace.core.tensor import Tensor
@@ -135,3 +135,23 @@ def _print_shape(text: Spec, *, output_stream: str, end: str) -> None:
     text.ranked(0, "PrintV2's input")
     if output_stream not in ("stdout", "stderr", *_LOG_STREAMS) and output_stream[:7] != "file://":
         raise InvalidArgumentError(f"PrintV2 has no output stream {output_stream!r}.")
+
+
+@host_op("Print(input: T, data: *U) -> output: T", stateful=True)
+def print_v1(
+    x: Array, data: Sequence[Array], *, message: str = "", first_n: int = -1, summarize: int = 3
+) -> Array:
+    """Gives its input, having written the message and the data to stderr."""
+    texts = (_leading(array.ravel(), summarize) for array in data)
+    print(message, *texts, sep="", file=sys.stderr, flush=True)
+    return x
+
+
+@print_v1.shape
+def _print_v1_shape(x: Spec, data: Sequence[Spec], *, first_n: int, **_: Any) -> Spec:
+    if first_n >= 0:
+        raise UnimplementedError("Print's first_n is not implemented.")
+    return replace(x, value=None)
+
+
+print_v1.gradient("input")(lambda grad, *_, **attrs: grad)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, Self
 
 from headrace.core.tensor import Tensor
 from headrace.graph.carried import here
 from headrace.tracing.autograph.iteration import Source, source_of
-from headrace.tracing.autograph.jumps import BREAK, CONTINUE, RETURN
+from headrace.tracing.autograph.jumps import BREAK, CONTINUE, RETURN, RUNNING
 from headrace.tracing.autograph.plans import Plan
 from headrace.tracing.autograph.slots import ATTRIBUTE, Scope, Slot
 from headrace.tracing.autograph.staging import (
@@ -141,6 +142,19 @@ class Frame:
     def _end_loop(self, number: int) -> None:
         if BREAK in self.plans[number].jumps and not self.plans[number].has_else:
             self.end_break()
+
+    @contextmanager
+    def cleanup(self) -> Iterator[None]:
+        """Sets aside the jump that is under way while a `finally` clause runs."""
+        pending, self.jump = self.jump, NO_JUMP
+        with self:
+            yield
+        if self.jump.possible == NO_JUMP.possible:
+            self.jump = pending
+        elif RUNNING in self.jump.possible and pending.possible != NO_JUMP.possible:
+            raise NotImplementedError(
+                f"Jumps that depend on tensors cannot leave both `try` and its `finally`.{here()}"
+            )
 
     def start_loop(self, number: int, options: Callable[[], LoopOptions] = LoopOptions) -> None:
         self._loops[number] = _Loop(options)

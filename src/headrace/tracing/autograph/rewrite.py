@@ -192,7 +192,11 @@ class _Rewriter(ast.NodeTransformer):
     def visit_With(self, node: ast.With | ast.Try | ast.TryStar) -> ast.AST:
         """An exception must close the graphs that are open before the user's code handles it."""
         opens_graphs = contains([node], *_CONSTRUCTS)
+        cleanup = getattr(node, "finalbody", [])
+        cleanup_jumps = contains(cleanup, ast.Break, ast.Continue, ast.Return)
         self.generic_visit(node)
+        if cleanup_jumps and self.planned:
+            cleanup[:] = [_at(node, ast.With([ast.withitem(_call(FRAME, "cleanup"))], cleanup[:]))]
         if opens_graphs:
             node.body = [_at(node, ast.With([ast.withitem(_name(FRAME))], node.body))]
         return node

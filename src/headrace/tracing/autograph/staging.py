@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from headrace.core import dtypes, nest
 from headrace.core.conversion import is_tensor_like
 from headrace.core.registry import OPS
+from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.core.type_spec import CompositeTensor
+from headrace.core.variable import Variable
 from headrace.graph.branches import Branch, build_if, scalar_condition
 from headrace.graph.carried import Unneeded, here, open_graph
 from headrace.graph.loops import LoopVariable, WhileBuilder
@@ -25,6 +31,7 @@ if TYPE_CHECKING:
 
 UNNEEDED = Unneeded()
 _JUMP = "The jump"
+_CARRIED = TensorShape | CompositeTensor | Number | str | bytes | np.ndarray | np.generic | None
 
 
 class Jump(NamedTuple):
@@ -198,7 +205,7 @@ class StagedLoop(Staged):
         self.source, self.options = source, options
         self.stops = bool(self.plan.jumps - {CONTINUE})
         live = self.plan.needed(self.plan.jumps | {CONTINUE})
-        self.carried = [slot for slot in self.slots if slot.variable in (None, *live)]
+        self.live = [slot for slot in self.slots if slot.variable in (None, *live)]
 
     def passes(self) -> Iterator[Any]:
         """Yields an item whenever the body should run. In the end, the loop's op has been added."""
@@ -236,7 +243,7 @@ class StagedLoop(Staged):
 
     def _trace(self, position: Any, limit: Any, may_give_up: bool) -> Generator[Any, None, bool]:
         """Gives up, and returns False, if a variable that is None gets a value in the body."""
-        carried, options = self.carried, self.options
+        carried, options = list(filter(_can_carry, self.live)), self.options
         initial = [UNNEEDED if (value := slot.get()) is UNDEFINED else value for slot in carried]
         variables = [LoopVariable("The position", self._with_jump(position))]
         for slot, value in zip(carried, initial, strict=True):
@@ -244,7 +251,7 @@ class StagedLoop(Staged):
         builder = WhileBuilder(self._goes_on, variables, None, limit, options.parallel_iterations)
         (inner_position, _), *entering = builder.values
         self.graph_scope.enter_context(builder.body.as_default())
-        self._assign(entering)
+        _assign(carried, entering)
         yield from self._pass(inner_position)
         progress = self._with_jump(self.source.advance(inner_position))
         possible = self.frame.jump.possible | self.jump_before.possible
@@ -255,6 +262,12 @@ class StagedLoop(Staged):
         ]
         changed = [s for s, old in zip(self.slots, self.before, strict=True) if s.get() is not old]
         self.restore()
+        for slot in changed:
+            if any(slot is other for other in self.live) and not _can_carry(slot):
+                raise TypeError(
+                    f"A graph's loop cannot change '{slot.text}', which is {slot.get()!r:.80}. "
+                    f"It can carry tensors and nests of them, and call assign on variables.{here()}"
+                )
         if may_give_up and any(map(_gains_value, initial, results)):
             return False
         for slot, result in zip(carried, results, strict=True):
@@ -265,15 +278,28 @@ class StagedLoop(Staged):
         for slot in changed:
             if slot.variable is not None:
                 slot.set(UNDEFINED)
-        self._assign(final)
+        _assign(carried, final)
         if self.stops:
             self.frame.jump = Jump.among(possible, jump)
         return True
 
-    def _assign(self, values: Sequence[Any]) -> None:
-        for slot, value in zip(self.carried, values, strict=True):
-            if value is not UNNEEDED:
-                slot.set(value)
+
+def _assign(slots: Sequence[Slot], values: Sequence[Any]) -> None:
+    for slot, value in zip(slots, values, strict=True):
+        if value is not UNNEEDED:
+            slot.set(value)
+
+
+def _can_carry(slot: Slot) -> bool:
+    """An attribute or item that holds a variable must go on holding it, and not its value."""
+    if (value := slot.get()) is UNDEFINED or value is UNNEEDED:
+        return True
+    return all(
+        slot.variable is not None
+        if isinstance(leaf, Variable)
+        else isinstance(leaf, _CARRIED) or is_tensor_like(leaf)
+        for leaf in nest.flatten(value)
+    )
 
 
 def _gains_value(initial: Any, result: Any) -> bool:

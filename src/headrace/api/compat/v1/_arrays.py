@@ -15,6 +15,7 @@ from headrace.core.tensor import Tensor
 
 __all__ = [
     "Dimension",
+    "Print",
     "batch_to_space",
     "cond",
     "constant",
@@ -124,3 +125,17 @@ def while_loop(
     result = tf.while_loop(cond, body, loop_vars, shape_invariants, *options)
     leaves = nest.flatten(result)
     return leaves[0] if len(leaves) == 1 and not return_same_structure else result
+
+
+def Print(
+    input_: Any,
+    data: Any,
+    message: str | None = None,
+    first_n: int | None = None,
+    summarize: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Returns `input_`, and writes the message and `data` to stderr whenever that is computed."""
+    given = {"message": message, "first_n": first_n, "summarize": summarize}
+    attrs: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    return OPS["Print"](input_, data, name=name, **attrs)
