@@ -1,12 +1,13 @@
 """Ragged tensors against TensorFlow's, eagerly and traced with open sizes."""
 
 import random
+import sys
 
 import numpy as np
 import pytest
 
 import headrace
-from parity import assert_close, assert_same_error, assert_same_result
+from parity import assert_close, assert_same_error, assert_same_result, tensorflow
 
 ROWS = [[1.0, 2.0, 3.0], [], [4.0], [5.0, -6.0]]
 NESTED = [[[1.0, 2.0], [3.0]], [], [[4.0], [], [5.0, 6.0, 7.0]]]
@@ -33,6 +34,8 @@ EAGER_ONLY = lines("""
     c([]), c([[]]), c([1, 2]), c(3), c([np.arange(2), np.arange(1)]), c([["a"], []])
     c([[], []], tf.int32, ragged_rank=1, inner_shape=(2,))
     c([[[1]], []], row_splits_dtype=tf.int32)
+    repr(c([[0.1, 1e-9], []])), repr(c([["a"], []])), repr(tf.ragged.range([2000, 1]))
+    c([range(2), range(1)]), repr(tf.broadcast_dynamic_shape(tf.shape(r), tf.shape(r)))
     r == None, r != None, r == n[0], r != c([[1.0]] * 4)
     repr(tf.type_spec_from_value(n)), tf.nest.flatten(n, expand_composites=True)
     tf.shape(n).static_lengths(), tf.shape(v)[:2].static_lengths(), repr(tf.shape(v))
@@ -113,6 +116,8 @@ EXPRESSIONS = lines("""
     tf.map_fn(lambda row: row * 2, r), tf.map_fn(tf.reduce_sum, n, fn_output_signature=tf.float32)
     tf.map_fn(lambda x: x + 1, n)
     tf.map_fn(tf.range, r.row_lengths(), fn_output_signature=tf.RaggedTensorSpec([None], tf.int64))
+    tf.reduce_logsumexp(r * 100, 1), tf.reduce_logsumexp(n), tf.image.adjust_gamma(abs(r), 2)
+    tf.image.resize(tf.ragged.stack([v.to_tensor(), tf.ones([1, 3, 2])]), [2, 2])
     tf.cond(tf.size(r) > 2, lambda: r + 1, lambda: r[:, :1])
     tf.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, tf.concat([x, x], 1)), (0, r))[1]
 """)
@@ -237,6 +242,54 @@ def test_values_of_unknown_rank():
     totals, heads = run(tf.ragged.constant(ROWS))
     assert totals.numpy().tolist() == [17, 0, 17, 63]
     assert heads.to_list() == [[], [4], [5]]
+
+
+def test_autograph_loops_over_rows_and_lets_their_number_grow():
+    tf = headrace
+
+    @tf.function(input_signature=[tf.RaggedTensorSpec([None, None])])
+    def sums(x):
+        result = tf.ragged.constant([[0.0]])
+        for row in x:
+            tf.autograph.experimental.set_loop_options(
+                shape_invariants=[(result, tf.TensorShape([None, None]))]
+            )
+            result = tf.concat([result, tf.cumsum(row)[None]], 0)
+        return result
+
+    assert sums(tf.ragged.constant(ROWS)).to_list() == [[0], [1, 3, 6], [], [4], [5, -1]]
+
+
+def test_tensorflow_runs_an_exported_graph_and_the_other_way_round():
+    def exported(tf):
+        def program(values, lengths):
+            rows = tf.RaggedTensor.from_row_lengths(values, lengths)
+            rows = tf.gather(tf.concat([rows, rows[:, :1] * 2], 1), [2, 0])
+            summed = tf.sparse.reduce_sum(rows.to_sparse(), 0)
+            return tf.reduce_sum(rows, 1)[:, None] * summed + rows.to_tensor()
+
+        specs = tf.TensorSpec([None], name="values"), tf.TensorSpec([None], tf.int64, "lengths")
+        traced = tf.function(program, autograph=False).get_concrete_function(*specs)
+        return traced.graph.as_graph_def().SerializeToString(), traced.outputs[0].name
+
+    def run(tf, serialized, output):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(serialized), name="")
+            return session.run(output, {"values:0": [1, 2, 3, 4], "lengths:0": [3, 0, 1]})
+
+    theirs = exported(reference := tensorflow())
+    expected = run(reference, *theirs)
+    assert_close(run(reference, *exported(headrace)), expected)
+    assert_close(run(headrace, *theirs), expected)
+
+
+def test_printing_matches_tensorflow(capfd):
+    def program(tf):
+        values = tf.ragged.range([9, 0, 2]), tf.ragged.constant([["a"], []]), operands(tf)["v"]
+        tf.print(*values, tf.sparse.eye(2), output_stream=sys.stdout)
+        return capfd.readouterr().out
+
+    assert_same_result(program)
 
 
 def test_map_fn_over_no_rows():

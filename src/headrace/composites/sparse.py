@@ -92,6 +92,11 @@ class SparseTensor(CompositeTensor):
     def _type_spec(self) -> SparseTensorSpec:
         return SparseTensorSpec(self._shape, self.dtype)
 
+    def _shape_invariant_to_type_spec(self, shape: TensorShape) -> SparseTensorSpec:
+        """As in TensorFlow, the invariant is the shape of `dense_shape`: it gives the rank."""
+        (rank,) = shape.with_rank(1)
+        return SparseTensorSpec(None if rank is None else [None] * rank, self.dtype)
+
     def _with_dense(self, function: Callable[[Tensor, Tensor], Tensor], other: Any) -> SparseTensor:
         """Combines each value with the element of a dense tensor that is broadcast to its place."""
         dense = convert(other, self.dtype)

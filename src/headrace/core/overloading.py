@@ -11,10 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, NoneType
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from headrace.core.dtypes import DType
 from headrace.core.registry import Registry
+from headrace.core.tensor import EagerTensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kinds = type | tuple[type, ...]
@@ -37,6 +41,8 @@ ELEMENTWISE: list[Overload] = []
 # Its providers define the built-in overloads.
 BUILT_IN: Registry[None] = Registry()
 
+# Common classes that no overload asks for. A call with only these needs no further look.
+_ordinary: set[type] = {EagerTensor, DType, np.ndarray, bool, int, float, str, NoneType}
 _operand_counts: dict[Callable[..., Any], int] = {}
 
 
@@ -49,7 +55,7 @@ def overload(function: Callable[..., Any], kinds: Kinds) -> Callable[[Function],
     """Decorates a handler, which takes the same arguments as the function."""
 
     def register(handler: Function) -> Function:
-        _overloads_of(function).insert(0, Overload(kinds, handler))
+        _add(_overloads_of(function), kinds, handler)
         return handler
 
     return register
@@ -72,9 +78,14 @@ def elementwise(operands: int) -> Callable[[Function], Function]:
 
 def overload_elementwise(kinds: Kinds, handler: Callable[..., Any]) -> None:
     """Gives the whole family `handler(function, *operands)`."""
-    ELEMENTWISE.insert(0, Overload(kinds, handler))
+    _add(ELEMENTWISE, kinds, handler)
     for function in list(_operand_counts):
         _overloads_of(function)
+
+
+def _add(overloads: list[Overload], kinds: Kinds, handler: Callable[..., Any]) -> None:
+    _ordinary.difference_update([kind for kind in _ordinary if issubclass(kind, kinds)])
+    overloads.insert(0, Overload(kinds, handler))
 
 
 def try_elementwise(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
@@ -136,6 +147,13 @@ def _route(
     kwargs: dict[str, Any],
 ) -> Any:
     values = (*args, *kwargs.values()) if kwargs else args
+    for value in values:
+        if (kind := type(value)) not in _ordinary and not (
+            (kind is list or kind is tuple) and _ordinary.issuperset(map(type, value))
+        ):
+            break
+    else:
+        return plain(*args, **kwargs)
     for kinds, handler in overloads:
         if _involves(values, kinds) and (result := handler(*args, **kwargs)) is not NotImplemented:
             return result

@@ -34,6 +34,7 @@ FEATURES = {
 }
 ONLY_FLOATS = {"sweep": frozenset({dtypes.float32, dtypes.float64})}
 NO_GRADIENT = {"unlike_tensorflow_gradient": "TensorFlow defines no gradient"}
+DECODED = {"inputs": normal(7, 3, 4), "sequence_length": [7, 2, 5]}
 SPLITS = [longs(0, 2, 2, 3), longs(0, 1, 3, 4)]
 
 SAMPLES = (
@@ -147,6 +148,10 @@ SAMPLES = (
         )
         for out_type in (dtypes.int64, dtypes.string)
     ),
+    Sample("CTCGreedyDecoder", inputs=normal(6, 3, 3), sequence_length=[6, 0, 4]),
+    Sample("CTCGreedyDecoder", **DECODED, merge_repeated=True, blank_index=0),
+    Sample("CTCBeamSearchDecoder", **DECODED, beam_width=100, top_paths=3, tolerance=1e-6),
+    Sample("CTCBeamSearchDecoder", **DECODED, beam_width=4, top_paths=2, merge_repeated=False),
     Sample("RaggedRange", starts=[0, 5, 8], limits=[3, 3, 12], deltas=2),
     Sample("RaggedRange", starts=1, limits=[3], deltas=0, raises=InvalidArgumentError),
     Sample("RaggedTensorToSparse", rt_nested_splits=SPLITS, rt_dense_values=normal(4, 2)),

@@ -7,8 +7,10 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
+from headrace.api.image import _resizing
 from headrace.api.ragged import stack_dynamic_partitions
 from headrace.api.top import creation, indexing, rearranging, shaping, tensors
+from headrace.api.top.folding import map_fn
 from headrace.composites.checks import require, scoped, static_int
 from headrace.composites.ragged import RaggedTensor, as_ragged_or_dense, joining, selecting
 from headrace.composites.ragged.broadcasting import broadcast
@@ -193,3 +195,23 @@ def broadcast_to(input: Any, shape: Any, name: Any = None) -> Any:
     target = layers_of(creation.zeros(shape, dtypes.bool))
     partitions, (flat, like) = broadcast([layers_of(as_ragged_or_dense(input)), target])
     return assemble(partitions, shaping.broadcast_to(flat, tensors.shape(like), name))
+
+
+@to_ragged_shape(shaping.broadcast_dynamic_shape)
+def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> DynamicRaggedShape:
+    both = creation.zeros(shape_x, dtypes.bool) | creation.zeros(shape_y, dtypes.bool)
+    return DynamicRaggedShape.from_tensor(both)
+
+
+@ragged(_resizing.resize)
+def resize(images: Any, size: Any, *args: Any, **kwargs: Any) -> Any:
+    """Images of different sizes become one dense batch."""
+    if rank_of(images) != 4:
+        raise ValueError(f"A ragged batch of images has rank 4, not the shape {images.shape}.")
+
+    def resized(image: Any) -> Any:
+        dense = image.to_tensor() if isinstance(image, RaggedTensor) else image
+        return _resizing.resize(dense, size, *args, **kwargs)
+
+    dtype = resized(creation.zeros([1, 1, 1], images.dtype)).dtype
+    return map_fn(resized, images, fn_output_signature=dtype)

@@ -20,7 +20,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.overloading import overload_elementwise
 from headrace.core.tensor import Tensor
-from headrace.ops import gather, movement
+from headrace.ops import elementwise, gather, movement
 
 overload_elementwise(RaggedTensor, apply_elementwise)
 
@@ -84,6 +84,18 @@ def reduce_variance(
     x = input_tensor / 1
     mean = _spread(math.reduce_mean(x, axis, True), x, reducing.axes_of(axis, rank_of(x)))
     return math.reduce_mean(math.real(math.squared_difference(x, mean)), axis, keepdims)
+
+
+@ragged(math.reduce_logsumexp)
+@scoped
+def reduce_logsumexp(
+    input_tensor: Any, axis: Any = None, keepdims: Any = False, name: Any = None
+) -> Any:
+    x = map_flat_values(movement.stop_gradient, input_tensor)
+    x = elementwise.select(math.is_finite(x), x, x.dtype.min)
+    shift = _spread(math.reduce_max(x, axis, True), x, reducing.axes_of(axis, rank_of(x)))
+    total = math.reduce_sum(math.exp(input_tensor - shift), axis, keepdims)
+    return math.log(total) + math.reduce_max(x, axis, keepdims)
 
 
 @ragged(nn.log_softmax)

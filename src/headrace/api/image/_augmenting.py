@@ -9,7 +9,7 @@ from typing import Any
 from headrace.api.image import _color
 from headrace.api.image._common import image_or_batch, require
 from headrace.api.random import stateless_uniform, uniform
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
@@ -56,11 +56,13 @@ def _delta(draw: Draw, max_delta: Any, seed: Any, most: float = float("inf")) ->
     return draw([], minval=-max_delta, maxval=max_delta, seed=seed)
 
 
+@overloading.elementwise(1)
 def random_brightness(image: Any, max_delta: Any, seed: Any = None) -> Tensor:
     """`adjust_brightness` by an amount between -max_delta and max_delta."""
     return _color.adjust_brightness(image, _delta(uniform, max_delta, seed))
 
 
+@overloading.elementwise(1)
 def stateless_random_brightness(image: Any, max_delta: Any, seed: Any) -> Tensor:
     """`random_brightness`, decided by the seed."""
     return _color.adjust_brightness(image, _delta(stateless_uniform, max_delta, seed))

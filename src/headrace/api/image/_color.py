@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.api.image._common import require
 from headrace.api.math._limiting import saturate_cast
-from headrace.core import dtypes
+from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert
 from headrace.core.dtypes import REALS, as_dtype
 from headrace.core.tensor import Tensor, executing_eagerly
@@ -29,6 +29,7 @@ _FROM_YIQ = [
 _YUV = [_LUMA, [-0.14714119, -0.28886916, 0.43601035], [0.61497538, -0.51496512, -0.10001026]]
 
 
+@overloading.elementwise(1)
 def convert_image_dtype(
     image: Any, dtype: Any, saturate: bool = False, name: str | None = None
 ) -> Tensor:
@@ -68,11 +69,13 @@ def _like(amount: Any, image: Tensor) -> Tensor:
     return elementwise.cast_to(convert(amount, hint=image.dtype), image.dtype)
 
 
+@overloading.elementwise(1)
 def adjust_brightness(image: Any, delta: Any) -> Tensor:
     """Adds delta, on the scale from 0 to 1, to every channel."""
     return _adjusted(image, "adjust_brightness", lambda x: x + _like(delta, x))
 
 
+@overloading.elementwise(1)
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     """gain * image ** gamma, on the scale from 0 to 1."""
     require(gamma >= 0, "Gamma must not be negative.", gamma=gamma)

@@ -32,6 +32,7 @@ from headrace.api.nn._convolution import (
     with_space_to_batch,
 )
 from headrace.api.nn._ctc import ctc_loss
+from headrace.api.nn._decoding import ctc_beam_search_decoder, ctc_greedy_decoder
 from headrace.api.nn._dropout import dropout
 from headrace.api.nn._embedding import (
     compute_accidental_hits,
@@ -98,6 +99,8 @@ __all__ = [
     "conv_transpose",
     "convolution",
     "crelu",
+    "ctc_beam_search_decoder",
+    "ctc_greedy_decoder",
     "ctc_loss",
     "depth_to_space",
     "depthwise_conv2d",

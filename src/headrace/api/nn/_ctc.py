@@ -6,6 +6,8 @@ import math
 from typing import Any
 
 from headrace.api.top.creation import sequence_mask
+from headrace.composites.ragged import RaggedTensor
+from headrace.composites.sparse import SparseTensor
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
@@ -28,6 +30,13 @@ def ctc_loss(
     It is infinite, with no gradient, where none exists. `unique` is only a hint for speed.
     """
     with name_scope(name or "ctc_loss_dense"):
+        if isinstance(labels, SparseTensor):
+            if blank_index is None:
+                raise ValueError("ctc_loss needs a blank_index for labels that are sparse.")
+            rows = RaggedTensor.from_value_rowids(
+                labels.values, labels.indices[:, 0], labels.dense_shape[0]
+            )
+            labels, label_length = rows.to_tensor(), rows.row_lengths()
         given = convert(logits)
         logits = elementwise.widened(
             given if logits_time_major else movement.transpose(given, [1, 0, 2])

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace.api.debugging import Assert, assert_equal, assert_greater, assert_less, assert_rank
+from headrace.composites.ragged import RaggedTensor
+from headrace.composites.sparse import SparseTensor
 from headrace.core import dtypes, nest
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.tensor import Tensor
@@ -74,10 +76,20 @@ def _stream_name(stream: Any) -> str:
     )
 
 
+class _Verbatim(str):
+    __repr__ = str.__str__
+
+
 def _formatted(inputs: Sequence[Any], sep: str, summarize: int) -> Tensor:
-    tensors: list[Tensor] = []
+    tensors: list[Any] = []
 
     def gapped(leaf: Any) -> Any:
+        if isinstance(leaf, RaggedTensor):
+            tensors.append(leaf)
+            return _Gap(len(tensors) - 1)
+        if isinstance(leaf, SparseTensor):
+            indices, values, shape = map(gapped, leaf._parts)
+            return _Verbatim(f"'SparseTensor(indices={indices}, values={values}, shape={shape})'")
         if isinstance(leaf, CompositeTensor) and not is_tensor_like(leaf):
             return {type(leaf).__name__: list(map(gapped, nest.flatten(leaf, True)))}
         if not is_tensor_like(leaf):
@@ -89,11 +101,16 @@ def _formatted(inputs: Sequence[Any], sep: str, summarize: int) -> Tensor:
         x if isinstance(x, str) else pprint.pformat(nest.map_structure(gapped, x)) for x in inputs
     )
     parts = _Gap.PATTERN.split(sep.join(texts))
+    shown = [tensors[ord(mark) - _Gap.FIRST] for mark in parts[1::2]]
+    if any(isinstance(x, RaggedTensor) for x in shown):
+        from headrace.api.ragged._printing import spliced
+
+        return spliced(parts[::2], shown, summarize)
     placeholder = "{}"
     while any(placeholder in part for part in parts):
         placeholder = f"{{{placeholder}}}"
     return reporting.string_format(
-        [tensors[ord(mark) - _Gap.FIRST] for mark in parts[1::2]],
+        shown,
         template=placeholder.join(parts[::2]),
         placeholder=placeholder,
         summarize=summarize,

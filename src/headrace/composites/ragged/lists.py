@@ -11,7 +11,7 @@ from headrace.core.spec import Array
 
 
 def _is_row(item: Any) -> bool:
-    return isinstance(item, list | tuple) or bool(getattr(item, "ndim", 0))
+    return isinstance(item, list | tuple | range) or bool(getattr(item, "ndim", 0))
 
 
 def _rank(items: Any) -> tuple[int, bool]:
@@ -73,20 +73,24 @@ def to_array(splits: list[Array], items: Array) -> Array:
     return items
 
 
-def summary(items: list[Any]) -> str:
-    """Like repr, but long lists lose their middle if there is more than NumPy would print."""
+def summary(splits: list[Array], flat: Array) -> str:
+    """Nested lists. Long ones lose their middle if there is more than NumPy would print."""
     options = np.get_printoptions()
-    edge = options["edgeitems"]
+    edge = options["edgeitems"] if flat.size > options["threshold"] else None
 
-    def shortened(item: Any) -> str:
-        if not isinstance(item, list):
-            return repr(item)
-        if len(item) <= 2 * edge:
-            return f"[{', '.join(map(shortened, item))}]"
-        return f"{shortened(item[:edge])[:-1]}, ..., {shortened(item[-edge:])[1:]}"
+    def listed(level: int, start: int, end: int, values: Array) -> str:
+        places: list[Any] = [*range(start, end)]
+        if edge is not None and len(places) > 2 * edge:
+            places[edge : len(places) - edge] = [None]
+        return f"[{', '.join('...' if n is None else item(level, n, values) for n in places)}]"
 
-    text = repr(items)
-    return text if text.count(",") < options["threshold"] else shortened(items)
+    def item(level: int, place: int, values: Array) -> str:
+        if level < len(splits):
+            return listed(level + 1, splits[level][place], splits[level][place + 1], values)
+        value = values[place]
+        return listed(level, 0, len(value), value) if values.ndim > 1 else str(value)
+
+    return listed(0, 0, len(splits[0]) - 1, flat)
 
 
 class RaggedTensorValue:

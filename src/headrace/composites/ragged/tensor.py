@@ -361,6 +361,9 @@ class RaggedTensor(Operators, CompositeTensor):
     def _type_spec(self) -> RaggedTensorSpec:
         return RaggedTensorSpec.from_value(self)
 
+    def _shape_invariant_to_type_spec(self, shape: TensorShape) -> RaggedTensorSpec:
+        return RaggedTensorSpec(shape, self.dtype, self.ragged_rank, self.row_splits.dtype)
+
     def __getitem__(self, key: Any) -> Any:
         from headrace.composites.ragged.indexing import getitem
 
@@ -403,7 +406,7 @@ class RaggedTensor(Operators, CompositeTensor):
 
     def __repr__(self) -> str:
         if isinstance(self.flat_values, EagerTensor) and isinstance(self.row_splits, EagerTensor):
-            return f"<tf.RaggedTensor {lists.summary(self.to_list())}>"
+            return f"<tf.RaggedTensor {lists.summary(*self._arrays())}>"
         return f"tf.RaggedTensor(values={self._values}, row_splits={self.row_splits})"
 
 

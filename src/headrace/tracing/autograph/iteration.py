@@ -7,12 +7,13 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
+from headrace.composites.batches import row_count
+from headrace.composites.ragged import RaggedTensor
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.errors import OperatorNotAllowedInGraphError
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.graph.carried import here
 from headrace.graph.operation import SymbolicTensor
-from headrace.ops.sizes import size_along
 
 
 class Source:
@@ -65,10 +66,10 @@ class Counter(Source):
 
 
 class Rows(Counter):
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Any) -> None:
         if tensor.shape.rank == 0:
             raise ValueError(f"A loop cannot run over the scalar {tensor!r}.{here()}")
-        super().__init__(convert(0), convert(size_along(tensor, 0)), convert(1))
+        super().__init__(convert(0), convert(row_count(tensor)), convert(1))
         self.tensor = tensor
 
     def item(self, position: Tensor) -> Tensor:
@@ -106,7 +107,7 @@ def source_of(iterable: Any) -> Source | None:
         if isinstance(iterable, kind):
             return make_source(iterable)
     if not is_tensor_like(iterable):
-        return None
+        return Rows(iterable) if isinstance(iterable, RaggedTensor) else None
     tensor = convert(iterable)
     if isinstance(tensor, SymbolicTensor) and tensor.op.type == "Range" and tensor.dtype.is_integer:
         return Counter(*tensor.op.inputs)

@@ -7,13 +7,22 @@ from typing import Any
 from headrace.api import nn
 from headrace.api.compat.v1 import _tables
 from headrace.api.compat.v1._inheriting import inherit
+from headrace.api.nn._decoding import beam_search as ctc_beam_search_decoder
 from headrace.api.top.math import matmul
+from headrace.composites.sparse import SparseTensor
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
-from headrace.ops import movement
+from headrace.ops import ctc, movement
 
-__all__ = ["dropout", "relu_layer", "softmax_cross_entropy_with_logits", "xw_plus_b"]
+__all__ = [
+    "ctc_beam_search_decoder",
+    "ctc_loss",
+    "dropout",
+    "relu_layer",
+    "softmax_cross_entropy_with_logits",
+    "xw_plus_b",
+]
 
 _POOLING = "value>input ksize strides padding data_format name input"
 _TRANSPOSED = """value>input filter>filters output_shape strides padding data_format name input
@@ -41,9 +50,7 @@ _INHERITED = {
     "convolution": """nn.convolution input filter>filters padding strides dilation_rate>dilations
         name data_format filters dilations""",
     "crelu": "nn.crelu features name axis",
-    "ctc_beam_search_decoder": "",
     "ctc_beam_search_decoder_v2": "nn.ctc_beam_search_decoder",
-    "ctc_loss": "",
     "ctc_loss_v2": "nn.ctc_loss",
     "depthwise_conv2d": f"nn.depthwise_conv2d input filter {_RATE}",
     "embedding_lookup": """nn.embedding_lookup params ids !partition_strategy name
@@ -68,6 +75,29 @@ _INHERITED = {
         keepdims""",
 }
 __getattr__ = inherit(__name__, _INHERITED)
+
+
+def ctc_loss(
+    labels: Any,
+    inputs: Any = None,
+    sequence_length: Any = None,
+    preprocess_collapse_repeated: bool = False,
+    ctc_merge_repeated: bool = True,
+    ignore_longer_outputs_than_inputs: bool = False,
+    time_major: bool = True,
+    logits: Any = None,
+) -> Tensor:
+    """Minus the log-probability of each row of sparse labels. The blank is the last class."""
+    rows, scores = SparseTensor.from_value(labels), inputs if logits is None else logits
+    return ctc.ctc_loss(
+        scores if time_major else movement.transpose(scores, [1, 0, 2]),
+        rows.indices,
+        rows.values,
+        sequence_length,
+        preprocess_collapse_repeated=preprocess_collapse_repeated,
+        ctc_merge_repeated=ctc_merge_repeated,
+        ignore_longer_outputs_than_inputs=ignore_longer_outputs_than_inputs,
+    )[0]
 
 
 def dropout(
