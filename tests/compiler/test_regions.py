@@ -57,6 +57,18 @@ def test_a_variable_that_is_only_returned():
     assert tf.function(lambda: [b.read_value(), tf.reduce_sum(a)])() == [3, 3]
 
 
+def test_branches_that_all_return_the_value_from_before_their_update():
+    v = tf.Variable(1.0)
+
+    def swap(new):
+        old = v.read_value()
+        v.assign(new)
+        return old
+
+    either = tf.function(lambda flag: tf.cond(flag, lambda: swap(2.0), lambda: swap(3.0)))
+    assert (either(tf.constant(True)), either(tf.constant(False)), v) == (1, 2, 3)
+
+
 def test_one_variable_passed_twice():
     @tf.function
     def bump(a, b):

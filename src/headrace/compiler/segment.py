@@ -23,7 +23,7 @@ from headrace.core.tensor import Tensor
 from headrace.graph.operation import Operation, SymbolicTensor
 
 # Beyond these, shapes that fit no variant are interpreted, and launches are worked out afresh.
-_MOST_VARIANTS, _MOST_LAUNCHES = 64, 4096
+_MOST_VARIANTS, _MOST_FAILURES, _MOST_LAUNCHES = 64, 8, 4096
 # LLVM's bindings are not thread-safe, and tracing is bound by the GIL anyway.
 _COMPILING = threading.RLock()
 os.register_at_fork(
@@ -71,6 +71,7 @@ class Segment:
         self._patience, self._divisible = patience, divisible
         self._arguments = Arguments([tensor.dtype for tensor in inputs])
         self._variants: list[tuple[Key, Region]] = []
+        self._failures = 0
         self._launches: dict[Key, Launch | None] = {}
         # By input shapes alone, the launches that need no variable, list or opened input.
         self._shortcuts: dict[tuple[Any, ...], Launch] = {}
@@ -114,7 +115,11 @@ class Segment:
             region.launch(key.sizes) for its, region in self._variants if its.rest == key.rest
         )
         launch = next(filter(None, fitting), None)
-        if launch is None and len(self._variants) < _MOST_VARIANTS:
+        if (
+            launch is None
+            and len(self._variants) < _MOST_VARIANTS
+            and self._failures < _MOST_FAILURES
+        ):
             try:
                 self._variants.append((key, self._compile(key, values)))
                 launch = self._variants[-1][1].launch(key.sizes)
@@ -124,6 +129,7 @@ class Segment:
             except StuckError:
                 if self._divisible and not self._variants:
                     raise
+                self._failures += 1
             except OpError:
                 pass  # The interpreter will raise it again, in its turn and with the real sizes.
         self._launches[key] = launch

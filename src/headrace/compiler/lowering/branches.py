@@ -56,21 +56,28 @@ def _case(
         amended = amended or _amended_inputs(inputs, results)
         if attempt.carries_all and len(in_place) == len(amended):
             break
-    outputs, carriers = _merged(attempt, results, in_place)
+    # After the branch a carrier holds its new value, but as a result it means the old one.
+    old: dict[int, Any] = {id(in_place[slot]): leaf for slot, leaf in amended.items()}
+    old |= {id(held): region.value_of(variable) for variable, held in attempt.carriers.items()}
+    outputs, carriers = _merged(attempt, results, in_place, old)
     blocks = tuple(scope.block for scope in attempt.scopes)
     region.scope.block.steps.append(ir.Branch(index.buffer, blocks, attempt.results(carriers)))
     return outputs
 
 
 def _merged(
-    attempt: Attempt, results: Sequence[Sequence[Tensor]], in_place: dict[Slot, Value]
+    attempt: Attempt,
+    results: Sequence[Sequence[Tensor]],
+    in_place: dict[Slot, Value],
+    old: dict[int, Value],
 ) -> tuple[list[Tensor], list[Value]]:
     """The outputs, and the carriers that hold the leaves on which the branches differ."""
     region, outputs = attempt.region, []
     carriers, choices = list(in_place.values()), []
     for number, options in enumerate(zip(*results, strict=True)):
         if all(option is options[0] for option in options):
-            outputs.append(options[0])
+            parts = [old.get(id(leaf), leaf) for leaf in leaves(options[0])]
+            outputs.append(with_leaves(options[0], parts))
             continue
         form, alike, parts = reduce(common_form, map(form_of, options)), [], []
         for scope, option in zip(attempt.scopes, options, strict=True):
@@ -79,7 +86,7 @@ def _merged(
         for place, (first, *others) in enumerate(zip(*alike, strict=True)):
             held = in_place.get((number, place))
             if all(leaf is first for leaf in others):
-                held = first
+                held = old.get(id(first), first)
             else:
                 if held is None or held.dims != first.dims:
                     held = Value.held_in(Buffer(first.dtype, first.dims, "Branch"), first.sizes)
