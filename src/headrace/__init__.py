@@ -19,6 +19,7 @@ OPS.providers += [
     "headrace.composites.ragged.ops",
     "headrace.tracing.callbacks",
     "headrace.saving.ops",
+    "headrace.pipeline.ops",
 ]
 HOOKS.providers += [
     *_FAMILIES[:3],
@@ -40,6 +41,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import bitwise as bitwise
     from headrace.api import compat as compat
     from headrace.api import config as config
+    from headrace.api import data as data
     from headrace.api import debugging as debugging
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
@@ -53,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import nest as nest
     from headrace.api import nn as nn
     from headrace.api import quantization as quantization
+    from headrace.api import queue as queue
     from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
@@ -79,6 +82,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.initializers import *  # noqa: F403
     from headrace.api.top.math import *  # noqa: F403
     from headrace.api.top.module import *  # noqa: F403
+    from headrace.api.top.optional import *  # noqa: F403
     from headrace.api.top.rearranging import *  # noqa: F403
     from headrace.api.top.reporting import *  # noqa: F403
     from headrace.api.top.shaping import *  # noqa: F403

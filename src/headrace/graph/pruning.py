@@ -79,15 +79,15 @@ class Pruner:
         if "_stream" in attrs:
             attrs = self._random_attrs.setdefault(operation, with_new_stream(attrs))
         inputs = [values[id(tensor)] for tensor in operation.inputs]
-        if "use_node_name_sharing" in attrs:
-            return [self._table(operation, inputs)]
+        if "shared_name" in attrs and [x.dtype for x in operation.outputs] == [dtypes.resource]:
+            return [self._resource(operation, inputs)]
         # Shapes are inferred afresh, since they may rest on the value of a constant that is fed.
         copy = function.add(Call(operation.definition, inputs, attrs, operation.name))
         copy.place = operation.place
         return copy.outputs
 
-    def _table(self, operation: Operation, inputs: Sequence[Tensor]) -> Tensor:
-        """The handle of a lookup table, which is made the first time that it is needed."""
+    def _resource(self, operation: Operation, inputs: Sequence[Tensor]) -> Tensor:
+        """The handle of a table, queue or iterator, which is made when it is first needed."""
         attrs = operation.attrs
         key = attrs["container"], attrs["shared_name"] or operation.name
         if key not in self._handles:

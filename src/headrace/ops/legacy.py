@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from headrace.core.conversion import convert
-from headrace.core.dtypes import ALL, INDEX, DType
-from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import composite_op, host_op
+from headrace.core.dtypes import ALL, INDEX
+from headrace.core.op import composite_op
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
-from headrace.core.spec import Array, Dims, Spec, dims_of, merge_dims
-from headrace.core.tensor import Tensor, boxed
+from headrace.core.spec import Dims, Spec, dims_of, merge_dims
+from headrace.core.tensor import Tensor
 
 
 @composite_op("PlaceholderWithDefault(input: dtype) -> output: dtype", dtype=ALL)
@@ -36,39 +35,3 @@ def top_k_v1(x: Tensor, *, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]
 @composite_op("InTopK(predictions: float32, targets: T) -> precision: bool", T=INDEX)
 def in_top_k_v1(predictions: Tensor, targets: Tensor, *, k: int) -> Tensor:
     return OPS["InTopKV2"](predictions, targets, convert(k, targets.dtype))
-
-
-@host_op("OptionalFromValue(components: *Toutput_types) -> optional: variant")
-def optional_from_value(components: list[Array]) -> Array:
-    """A box that holds these tensors. TensorFlow's If returns its intermediate values in such."""
-    return boxed(tuple(components))
-
-
-@host_op("OptionalNone() -> optional: variant")
-def optional_none() -> Array:
-    return boxed(None)
-
-
-@host_op("OptionalHasValue(optional: variant) -> has_value: bool")
-def optional_has_value(optional: Array) -> bool:
-    return optional[()] is not None
-
-
-@host_op("OptionalGetValue(optional: variant) -> components: *output_types")
-def optional_get_value(
-    optional: Array, *, output_types: tuple[DType, ...], output_shapes: tuple[TensorShape, ...]
-) -> tuple[Array, ...]:
-    if not isinstance(components := optional[()], tuple):
-        raise InvalidArgumentError("OptionalGetValue was given an optional that has no value.")
-    return components
-
-
-@optional_get_value.shape
-def _optional_get_value_shape(
-    optional: Spec, *, output_types: tuple[DType, ...], output_shapes: tuple[TensorShape, ...]
-) -> list[Dims | None]:
-    return list(map(dims_of, output_shapes))
-
-
-for _op in (optional_from_value, optional_none, optional_has_value):
-    _op.shape(lambda *inputs: ())

@@ -54,7 +54,7 @@ def _function(token: str) -> Any:
 
 
 @contextmanager
-def _as_op_error() -> Iterator[None]:
+def as_op_error() -> Iterator[None]:
     try:
         yield
     except errors.OpError:
@@ -82,7 +82,7 @@ def _listed(result: Any, count: int) -> list[Any]:
 
 def _numpy_kernel(inputs: Sequence[Array], *, token: str, Tout: tuple[DType, ...]) -> list[Array]:
     """Calls a function on NumPy values."""
-    with _as_op_error():
+    with as_op_error():
         result = _function(token)(*(x.copy() if x.ndim else x[()] for x in inputs))
         typed = [
             as_array(value, hint=None if isinstance(value, np.ndarray | np.generic) else dtype)
@@ -115,7 +115,7 @@ def call_numpy(
 def _call_now(
     function: Callable[..., Any], inputs: Sequence[Tensor], dtypes: Sequence[DType]
 ) -> list[Tensor]:
-    with _as_op_error():
+    with as_op_error():
         return list(map(convert, _listed(function(*inputs), len(dtypes)), dtypes))
 
 

@@ -1,5 +1,6 @@
 """Names that TensorFlow has not declared stable."""
 
+from headrace.api.data._iterators import Optional
 from headrace.api.experimental import extension_type
 from headrace.api.experimental._dispatch import (
     dispatch_for_api,
@@ -22,6 +23,7 @@ __all__ = [
     "ExtensionType",
     "ExtensionTypeBatchEncoder",
     "ExtensionTypeSpec",
+    "Optional",
     "RowPartition",
     "dispatch_for_api",
     "dispatch_for_binary_elementwise_apis",

@@ -19,6 +19,9 @@ from headrace.graph.operation import SymbolicTensor
 class Source:
     """A sequence whose position is a nest of tensors, which goes round the loop."""
 
+    # Whether `advance` takes something from an iterator, and so must not follow a `break`.
+    consumes = False
+
     def start(self) -> Any:
         raise NotImplementedError
 
@@ -78,7 +81,7 @@ class Rows(Counter):
 
 class Zipped(Source):
     def __init__(self, sources: Sequence[Source]) -> None:
-        self.sources = sources
+        self.sources, self.consumes = sources, any(source.consumes for source in sources)
 
     def _each(self, method: str, positions: Sequence[Any]) -> tuple[Any, ...]:
         pairs = zip(self.sources, positions, strict=True)

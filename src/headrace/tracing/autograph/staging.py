@@ -17,7 +17,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.core.type_spec import CompositeTensor
 from headrace.core.variable import Variable
-from headrace.graph.branches import Branch, build_if, scalar_condition
+from headrace.graph.branches import Branch, build_if, cond, scalar_condition
 from headrace.graph.carried import Unneeded, here, open_graph
 from headrace.graph.loops import LoopVariable, WhileBuilder
 from headrace.graph.scopes import name_scope
@@ -219,7 +219,13 @@ class StagedLoop(Staged):
         if not self.stops or RUNNING in self.frame.jump.possible:
             self.remember()
             limit = None if limit is None else limit - 1
-            yield from self._trace(source.advance(position), limit, may_give_up=False)
+            yield from self._trace(self._advanced(position), limit, may_give_up=False)
+
+    def _advanced(self, position: Any) -> Any:
+        if not (self.stops and self.source.consumes):
+            return self.source.advance(position)
+        running = OPS["Equal"](self.frame.jump.kind, RUNNING)
+        return cond(running, lambda: self.source.advance(position), lambda: position)
 
     def _pass(self, position: Any) -> Iterator[Any]:
         if self.stops:
@@ -253,7 +259,7 @@ class StagedLoop(Staged):
         self.graph_scope.enter_context(builder.body.as_default())
         _assign(carried, entering)
         yield from self._pass(inner_position)
-        progress = self._with_jump(self.source.advance(inner_position))
+        progress = self._with_jump(self._advanced(inner_position))
         possible = self.frame.jump.possible | self.jump_before.possible
         # A variable is undefined here only if every path has jumped to where it is not needed.
         results = [

@@ -1,0 +1,7 @@
+"""The spec of optional values."""
+
+from headrace.api.data._iterators import OptionalSpec
+
+__all__ = [
+    "OptionalSpec",
+]

@@ -1,0 +1,25 @@
+"""Imports every module here that defines ops, for the registry."""
+
+from headrace.pipeline import (
+    batching,
+    caching,
+    files,
+    iterators,
+    mapping,
+    nesting,
+    queues,
+    sequencing,
+    storage,
+)
+
+__all__ = [
+    "batching",
+    "caching",
+    "files",
+    "iterators",
+    "mapping",
+    "nesting",
+    "queues",
+    "sequencing",
+    "storage",
+]
