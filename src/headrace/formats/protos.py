@@ -13,7 +13,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 
 # The classes are made at run time, so a type checker knows none of their fields.
 Message: TypeAlias = Any
@@ -23,6 +23,7 @@ _FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)->)?([\w.]+)(\[\])?(?: @(\w+))?( unpac
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {name.removeprefix("TYPE_").lower(): number for name, number in _Field.Type.items()}
 _POOL = descriptor_pool.DescriptorPool()
+_POOL.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
 _LOCK = threading.RLock()
 
 
@@ -37,7 +38,8 @@ def _classes(group: str) -> dict[str, Any]:
     schema = import_module(f"headrace.formats.schemas.{group}")
     file = descriptor_pb2.FileDescriptorProto(name=group, package=_PACKAGE, syntax="proto3")
     for imported in getattr(schema, "IMPORTS", ()):
-        _classes(imported)
+        if imported != any_pb2.DESCRIPTOR.name:
+            _classes(imported)
         file.dependency.append(imported)
     messages: dict[str, descriptor_pb2.DescriptorProto] = {}
     for path, fields in schema.MESSAGES.items():
@@ -79,6 +81,8 @@ def _add_field(message: descriptor_pb2.DescriptorProto, path: str, text: str) ->
         type_name = f"{path}.{entry.name}"
     if type_name in _SCALARS:
         field.type = _SCALARS[type_name]
+    elif type_name == any_pb2.Any.DESCRIPTOR.full_name:
+        field.type_name = f".{type_name}"
     else:
         field.type_name = f".{_PACKAGE}.{type_name}"
     if unpacked:

@@ -39,6 +39,8 @@ class GraphKeys:
     MODEL_VARIABLES = "model_variables"
     MOVING_AVERAGE_VARIABLES = "moving_average_variables"
     REGULARIZATION_LOSSES = "regularization_losses"
+    SAVEABLE_OBJECTS = "saveable_objects"
+    SAVERS = "savers"
     SUMMARIES = "summaries"
     TABLE_INITIALIZERS = "table_initializer"
     TRAINABLE_VARIABLES = "trainable_variables"
