@@ -35,6 +35,7 @@ EAGER_ONLY = lines("""
     c([[], []], tf.int32, ragged_rank=1, inner_shape=(2,))
     c([[[1]], []], row_splits_dtype=tf.int32)
     repr(c([[0.1, 1e-9], []])), repr(c([["a"], []])), repr(tf.ragged.range([2000, 1]))
+    repr(n), repr(v), repr(c([[1, 2], [3, 4]])), repr(c([[], []])), repr(tf.ragged.range([40, 3]))
     c([range(2), range(1)]), repr(tf.broadcast_dynamic_shape(tf.shape(r), tf.shape(r)))
     r == None, r != None, r == n[0], r != c([[1.0]] * 4)
     repr(tf.type_spec_from_value(n)), tf.nest.flatten(n, expand_composites=True)

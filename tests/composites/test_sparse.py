@@ -31,6 +31,8 @@ EAGER_ONLY = lines("""
     s.bincount(np.array([3, 1, 3]), [0.5, 1, 2], maxlength=3)
     s.bincount(tf.abs(ids), axis=-1, minlength=6, binary_output=True)
     s.bincount(tf.ragged.constant([[1], [1, 4]]))
+    tf.io.serialize_sparse(a)
+    tf.io.deserialize_many_sparse(tf.io.serialize_many_sparse(a), a.dtype)
     s.mask(tf.IndexedSlices(table, tf.constant([4, 1, 7, 2])), tf.constant([1, 2]))
 """)
 

@@ -31,7 +31,11 @@ def beam_search(
     merge_repeated: bool = True,
 ) -> tuple[list[SparseTensor], Tensor]:
     """`tf.nn.ctc_beam_search_decoder`, which can also merge equal neighbours in its results."""
-    options = {"beam_width": beam_width, "top_paths": top_paths, "merge_repeated": merge_repeated}
+    options: Any = {
+        "beam_width": beam_width,
+        "top_paths": top_paths,
+        "merge_repeated": merge_repeated,
+    }
     *parts, scores = ctc_decoding.ctc_beam_search_decoder(inputs, sequence_length, **options)
     return list(map(SparseTensor, *parts)), scores
 

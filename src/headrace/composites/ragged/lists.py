@@ -73,24 +73,11 @@ def to_array(splits: list[Array], items: Array) -> Array:
     return items
 
 
-def summary(splits: list[Array], flat: Array) -> str:
-    """Nested lists. Long ones lose their middle if there is more than NumPy would print."""
-    options = np.get_printoptions()
-    edge = options["edgeitems"] if flat.size > options["threshold"] else None
-
-    def listed(level: int, start: int, end: int, values: Array) -> str:
-        places: list[Any] = [*range(start, end)]
-        if edge is not None and len(places) > 2 * edge:
-            places[edge : len(places) - edge] = [None]
-        return f"[{', '.join('...' if n is None else item(level, n, values) for n in places)}]"
-
-    def item(level: int, place: int, values: Array) -> str:
-        if level < len(splits):
-            return listed(level + 1, splits[level][place], splits[level][place + 1], values)
-        value = values[place]
-        return listed(level, 0, len(value), value) if values.ndim > 1 else str(value)
-
-    return listed(0, 0, len(splits[0]) - 1, flat)
+def summary(item: Any) -> str:
+    """An array of arrays as nested lists, wrapped and shortened by NumPy's options."""
+    if isinstance(item, np.ndarray) and item.size:
+        return np.array2string(item, separator=", ", formatter={"all": summary})
+    return str(item.tolist() if isinstance(item, np.ndarray) else item)
 
 
 class RaggedTensorValue:
