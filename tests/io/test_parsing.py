@@ -277,3 +277,12 @@ def test_csv_records_as_windows_saves_them(line):
 @pytest.mark.parametrize("select_cols", [[0, 2], [2, 0], [-1, 0], [1]], ids=str)
 def test_csv_selection(select_cols):
     assert_same(lambda tf: tf.io.decode_csv(["1,x,2"], [[0], 0.0], select_cols=select_cols))
+
+
+def test_sparse_tensors_as_strings():
+    def program(tf):
+        x = tf.SparseTensor([[0, 1], [2, 0], [2, 3]], [1.5, 2.5, 3.5], [3, 4])
+        rows = tf.io.serialize_many_sparse(x)
+        return tf.io.serialize_sparse(x), rows, tf.io.deserialize_many_sparse(rows, tf.float32, 2)
+
+    assert_same_result(program)

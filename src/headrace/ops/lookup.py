@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable
 from typing import Any
 
@@ -253,12 +252,11 @@ def _text_file_shape(
 
 def _vocabulary_lines(path: str, count: int) -> list[bytes]:
     """The first `count` lines, or all if that is negative, however the file's lines end."""
-    from headrace.formats import filesystem
+    from headrace.formats.lines import lines_in_blocks
 
-    text = filesystem.read_bytes(path).removeprefix(codecs.BOM_UTF8).replace(b"\r", b"")
-    if not text:
+    if not (lines := [line for block in lines_in_blocks(path) for line in block]):
         raise OutOfRangeError(f"The vocabulary file {path} is empty.")
-    lines = text.removesuffix(b"\n").split(b"\n")[: None if count < 0 else count]
+    lines = lines[: None if count < 0 else count]
     if b"" in lines:
         raise InvalidArgumentError(f"Line {lines.index(b'') + 1} of {path} is empty.")
     if len(lines) < count:

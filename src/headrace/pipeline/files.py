@@ -17,6 +17,7 @@ from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor
 from headrace.formats import compression
+from headrace.formats.lines import lines_in_blocks, whole_lines
 from headrace.formats.records import RecordReader
 from headrace.pipeline.plan import Cursor, Plan, Run, State, dataset_op, require
 
@@ -113,20 +114,6 @@ class TFRecords(Files):
             yield from map(_column, iter(reader.read_many, []))
 
 
-def _whole_lines(path: bytes, compression_type: str) -> Iterator[bytes]:
-    """A text file without its byte-order mark, in pieces of which all but the last end a line."""
-    with compression.Input(path, compression_type) as file:
-        mark, parts = codecs.BOM_UTF8, [b""]
-        for block in iter(file.read, b""):
-            head, newline, tail = block.rpartition(b"\n")
-            if newline:
-                yield b"".join([*parts, head, newline]).removeprefix(mark)
-                mark, parts = b"", []
-            parts.append(tail)
-        if rest := b"".join(parts).removeprefix(mark):
-            yield rest
-
-
 @dataset_op(f"TextLineDataset({_FILES})", stateful=True, lacks=_UNDESCRIBED)
 class TextLines(Files):
     """The lines of text files."""
@@ -136,8 +123,7 @@ class TextLines(Files):
     buffer_size: int
 
     def blocks(self, path: bytes) -> Iterator[Run]:
-        for text in _whole_lines(path, self.compression_type):
-            yield _column(text.replace(b"\r", b"").removesuffix(b"\n").split(b"\n"))
+        yield from map(_column, lines_in_blocks(path, self.compression_type))
 
 
 @dataset_op(
@@ -189,7 +175,7 @@ def csv_records(
     """The lines of a CSV file, with those that a quoted field spans joined."""
     comma, text = re.escape(delimiter), b'"(?:[^"]|"")*+'
     ends_in_quotes = re.compile(b'(?:(?:%b"|(?!")[^%b]*+)%b)*+%b' % (text, comma, comma, text))
-    pieces = _whole_lines(path, compression_type)
+    pieces = whole_lines(path, compression_type)
     started: list[bytes] = []
     for line in chain.from_iterable(piece.splitlines(keepends=True) for piece in pieces):
         within = b'"' + line if started else line

@@ -52,7 +52,7 @@ _INHERITED = {
         "io",
         """FixedLenFeature FixedLenSequenceFeature SparseFeature VarLenFeature decode_base64
         decode_compressed decode_json_example encode_base64 matching_files parse_tensor read_file
-        parse_single_sequence_example serialize_tensor write_file""",
+        deserialize_many_sparse parse_single_sequence_example serialize_tensor write_file""",
     ),
     **_tables.PARSING,
     **{f"string_{name}": f"strings.{name}" for name in ("join", "strip")},

@@ -50,6 +50,8 @@ PARSING = {
     "decode_raw": "io.decode_raw input_bytes out_type little_endian name bytes>input_bytes",
     "parse_example": "io.parse_example serialized features name example_names",
     "parse_single_example": "io.parse_single_example serialized features name example_names",
+    "serialize_many_sparse": "io.serialize_many_sparse sp_input name out_type",
+    "serialize_sparse": "io.serialize_sparse sp_input name out_type",
 }
 
 STRINGS = {
