@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+import headrace
 from parity import assert_same_error, assert_same_result
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -236,6 +237,48 @@ def test_iterators_in_sessions() -> None:
     assert_same_result(program)
 
 
+def test_graph_defs_go_both_ways(reference) -> None:
+    def result(writer, reader):
+        with writer.Graph().as_default() as graph:
+            Dataset = writer.data.Dataset
+            rows = Dataset.from_tensor_slices(ragged(writer)).map(writer.reduce_sum)
+            pairs = Dataset.zip(Dataset.range(9).shuffle(4, seed=1), rows.repeat()).cache()
+            dataset = pairs.map(lambda n, m: n + writer.cast(m, n.dtype), 2).flat_map(Dataset.range)
+            batches = dataset.with_options(writer.data.Options()).padded_batch(30).prefetch(1)
+            total = batches.reduce(np.int64(0), lambda s, x: s * 2 + writer.reduce_sum(x))
+        data = graph.as_graph_def().SerializeToString()
+        with reader.Graph().as_default(), reader.compat.v1.Session() as session:
+            reader.import_graph_def(reader.compat.v1.GraphDef.FromString(data), name="")
+            return session.run(total.name)
+
+    assert result(headrace, reference) == result(reference, headrace) > 0
+
+
+def test_optionals_go_round_loops() -> None:
+    def program(tf):
+        @tf.function(autograph=False)
+        def last_of_three(iterator):
+            def step(count, last):
+                item = iterator.get_next_as_optional()
+                return count + 1, tf.cond(item.has_value(), lambda: item, lambda: last)
+
+            nothing = tf.experimental.Optional.empty(iterator.element_spec)
+            return tf.while_loop(lambda count, _: count < 3, step, [0, nothing])[1].get_value()
+
+        iterator = iter(tf.data.Dataset.range(5).map(lambda x: {"x": x, "y": (x / 2,)}))
+        return last_of_three(iterator), last_of_three(iterator)
+
+    assert_same_result(program)
+
+
+def test_sparse_tensors_as_strings() -> None:
+    def program(tf):
+        rows = tf.io.serialize_many_sparse(sparse(tf))
+        return tf.io.serialize_sparse(sparse(tf)), tf.io.deserialize_many_sparse(rows, tf.float32)
+
+    assert_same_result(program)
+
+
 def test_options_merge_along_a_pipeline() -> None:
     def program(tf):
         first, second = tf.data.Options(), tf.data.Options()
@@ -275,8 +318,6 @@ def test_files(tmp_path) -> None:
 
 
 def test_saved_datasets_go_both_ways(tmp_path, reference) -> None:
-    import headrace
-
     for writer, reader in (headrace, reference), (reference, headrace):
         path = str(tmp_path / writer.__name__)
         dataset = writer.data.Dataset.range(5).map(lambda x: {"x": x, "pair": ([0.5], "text")})

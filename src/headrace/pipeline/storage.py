@@ -125,6 +125,8 @@ class Load(Plan):
     def __post_init__(self) -> None:
         if self.saved.version != _VERSION:
             raise UnimplementedError(f"{self.path} is a dataset of version {self.saved.version}.")
+        if not self.saved.run_id.isalnum():
+            raise DataLossError(f"{self.path} names {self.saved.run_id!r} as one of its folders.")
 
     @cached_property
     def saved(self) -> Any:

@@ -32,9 +32,9 @@ from headrace.pipeline.plan import (
 )
 
 # Handing a call to another thread costs a good part of this, in seconds.
-_WORTH_A_THREAD = 3e-4
-# So many slow calls in a row are more than a first call's compilation.
-_SLOW_CALLS = 3
+_WORTH_A_THREAD = 5e-4
+# A call's weight in the average, and the most it counts for, since a first call may be compiling.
+_WEIGHT, _LONGEST = 1 / 16, 8 * _WORTH_A_THREAD
 _PATIENCE_AT_EXIT = 1.0
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -45,10 +45,17 @@ def core_count() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
+def _timed(function: Callable[..., Any], *args: Any) -> tuple[float, Outcome]:
+    start = time.perf_counter()
+    result = [outcome(function, *args)]
+    # An error's traceback reaches this frame, so a variable that held it would make a cycle.
+    return time.perf_counter() - start, result.pop()
+
+
 def _serve(tasks: SimpleQueue[Any], stopped: threading.Event) -> None:
     state.stack = ()
     while (task := tasks.get()) is not None and not stopped.is_set():
-        task[0].put(outcome(*task[1:]))
+        task[0].put(_timed(*task[1:]))
         del task
 
 
@@ -69,8 +76,8 @@ class _Workers:
             _threads.add(thread)
             thread.start()
 
-    def submit(self, function: Callable[..., Any], *args: Any) -> SimpleQueue[Outcome]:
-        result: SimpleQueue[Outcome] = SimpleQueue()
+    def submit(self, function: Callable[..., Any], *args: Any) -> SimpleQueue[Any]:
+        result: SimpleQueue[Any] = SimpleQueue()
         self._tasks.put((result, function, *args))
         return result
 
@@ -91,14 +98,14 @@ def _finish() -> None:
 class Ahead(Cursor):
     """Keeps `depth` calls under way, and gives their results in order.
 
-    If it is `tentative`, it makes the calls itself until they prove slow enough to repay threads.
+    If it is `tentative`, it makes the calls itself while they are too quick to repay threads.
     """
 
     def __init__(self, threads: int, depth: int, tentative: bool) -> None:
         self._threads, self._depth = threads, depth
-        self._slow_calls = 0 if tentative else _SLOW_CALLS
+        self._tentative, self._seconds = tentative, 0.0
         self._workers: _Workers | None = None
-        self._started: deque[SimpleQueue[Outcome]] = deque()
+        self._started: deque[SimpleQueue[Any]] = deque()
         self.waiting: deque[Outcome] = deque()
 
     def task(self) -> tuple[Any, ...]:
@@ -108,27 +115,32 @@ class Ahead(Cursor):
     def next(self) -> Element | None:
         if self.waiting:
             return deliver(self.waiting)
-        if self._slow_calls < _SLOW_CALLS:
-            function, *args = self.task()
-            start = time.perf_counter()
-            element = function(*args)
-            slow = time.perf_counter() - start > _WORTH_A_THREAD
-            self._slow_calls = self._slow_calls + 1 if slow else 0
-            return element
-        workers = self._workers = self._workers or _Workers(self._threads)
-        while len(self._started) < self._depth:
-            self._started.append(workers.submit(*self.task()))
-        self._collect()
+        threaded = not self._tentative or self._seconds > _WORTH_A_THREAD
+        if threaded:
+            self._fill()
+        if self._started:
+            self._collect()
+        else:
+            self._note(*_timed(*self.task()))
         if self.waiting[0] is None:
             self.settle()
-            self._workers, self._slow_calls = None, 0
-        elif self._threads == 1:
-            self._started.append(workers.submit(*self.task()))
+            self._workers, self._tentative, self._seconds = None, True, 0.0
+        elif threaded:
+            self._fill()
         return deliver(self.waiting)
 
+    def _fill(self) -> None:
+        self._workers = self._workers or _Workers(self._threads)
+        while len(self._started) < self._depth:
+            self._started.append(self._workers.submit(*self.task()))
+
     def _collect(self) -> None:
-        self.waiting.append(self._started[0].get())
+        self._note(*self._started[0].get())
         self._started.popleft()
+
+    def _note(self, seconds: float, result: Outcome) -> None:
+        self._seconds += _WEIGHT * (min(seconds, _LONGEST) - self._seconds)
+        self.waiting.append(result)
 
     def settle(self) -> None:
         """Waits for the calls under way, after which no thread touches the input."""

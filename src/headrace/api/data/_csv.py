@@ -134,7 +134,9 @@ def make_csv_dataset(
             raise ValueError("Files without a header need column_names.")
         headers = [next(rows(path), None) for path in paths]
         for path, found in zip(paths, headers, strict=True):
-            if found is None or found != headers[0]:
+            if found is None:
+                raise ValueError(f"{path} is empty, so it has no header.")
+            if found != headers[0]:
                 raise ValueError(f"{path} has the header {found}, and {paths[0]} {headers[0]}.")
         column_names = headers[0]
     names = list(column_names or ())
@@ -146,7 +148,10 @@ def make_csv_dataset(
         sample = list(islice(every, num_rows_for_inference))
         for path, row in sample:
             if len(row) != len(names):
-                raise ValueError(f"{path} should have {len(names)} columns, but has the row {row}.")
+                raise ValueError(
+                    f"{path} should have the columns {names}, separated by {field_delim!r}, "
+                    f"but has the row {row}."
+                )
         column_defaults = [_inferred_default([r[n] for _, r in sample], na_value) for n in numbers]
     names = [names[number] for number in numbers]
     if len(column_defaults) != len(names):
