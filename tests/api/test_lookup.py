@@ -102,6 +102,21 @@ def test_checkpoints_pass_between_the_two(ours_writes, reference, tmp_path):
         assert table.lookup(words).numpy().tolist() == list(range(10))
 
 
+def test_a_saver_saves_the_tables_that_ask_for_it(tmp_path):
+    def program(tf):
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            for name, checkpoint in ("a", True), ("b", False):
+                table = tf.lookup.experimental.MutableHashTable(
+                    tf.int64, tf.int64, 0, name, checkpoint
+                )
+                session.run(table.insert([1], [2]))
+            return tf.train.list_variables(
+                tf.compat.v1.train.Saver().save(session, f"{tmp_path}/c")
+            )
+
+    assert_same_result(program)
+
+
 def test_tables_in_functions():
     def program(tf):
         table = static(tf)

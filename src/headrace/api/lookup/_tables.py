@@ -16,7 +16,7 @@ from headrace.core.op import Op
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
 from headrace.core.trackable import Trackable
-from headrace.graph.graph import newest_operation
+from headrace.graph.graph import GraphKeys, newest_operation, outermost_graph
 from headrace.graph.operation import Operation
 from headrace.graph.scopes import init_scope
 from headrace.ops import elementwise, hashing, lookup, strings
@@ -188,7 +188,6 @@ def _check_vocabulary(keys: DType, values: DType, looked_up: DType) -> None:
 
 class _MutableTable(_HashTable):
     _saveable_name = "table"
-    _saveable_name = "table"
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Operation | None:
         """Adds entries, in place of any that have the same keys."""
@@ -200,6 +199,11 @@ class _MutableTable(_HashTable):
         """Removes those of the keys that are present."""
         lookup.lookup_table_remove(self.resource_handle, self._keys(keys), name=name)
         return newest_operation()
+
+    def _offer_to_saver(self) -> None:
+        if (graph := outermost_graph()) is not None:
+            self.name = self.resource_handle.op.name
+            graph.add_to_collection(GraphKeys.SAVEABLE_OBJECTS, self)
 
     def _serialize_to_tensors(self) -> dict[str, Tensor]:
         return dict(zip(("-keys", "-values"), self.export(), strict=True))
@@ -228,6 +232,8 @@ class MutableHashTable(_MutableTable):
         super().__init__(key_dtype, value_dtype, default_value, name, experimental_is_anonymous)
 
         self._open()
+        if checkpoint:
+            self._offer_to_saver()
 
     def _create_resource(self) -> Tensor:
         if (shape := self._default_value.shape).rank == 0:
@@ -268,6 +274,8 @@ class DenseHashTable(_MutableTable):
         self._key_shape = self._reserved[0].shape
         self._buckets = initial_num_buckets
         self._open()
+        if checkpoint:
+            self._offer_to_saver()
 
     def _create_resource(self) -> Tensor:
         ops = lookup.mutable_dense_hash_table, lookup.anonymous_mutable_dense_hash_table
