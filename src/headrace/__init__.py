@@ -35,6 +35,9 @@ _overloading.BUILT_IN.providers += ["headrace.api._overloads"]
 _loading.NamespaceImporter(__name__).install()
 
 if _typing.TYPE_CHECKING:
+    from keras._tf_keras import keras as keras
+
+    from headrace.api import __internal__ as __internal__
     from headrace.api import audio as audio
     from headrace.api import autodiff as autodiff
     from headrace.api import autograph as autograph
@@ -43,6 +46,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import config as config
     from headrace.api import data as data
     from headrace.api import debugging as debugging
+    from headrace.api import distribute as distribute
     from headrace.api import dtypes as dtypes
     from headrace.api import errors as errors
     from headrace.api import experimental as experimental

@@ -1,4 +1,7 @@
-"""Makes `import tensorflow` give Headrace. This folder goes on the path, for the package in it."""
+"""Makes `import tensorflow` give Headrace.
+
+This folder goes on the path, for the package in it, so any other name here would hide a real one.
+"""
 
 from __future__ import annotations
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections.abc import Iterable
-from functools import cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cache, partial, reduce
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -14,6 +14,8 @@ from typing import Any
 
 _API = "headrace.api"
 _FOLDER = os.path.dirname(__file__)
+# The parts of Keras that are also directly under `tf`.
+_OF_KERAS = ("initializers", "losses", "metrics", "optimizers")
 
 
 @cache
@@ -48,6 +50,10 @@ def load(name: str) -> Any:
         return _equipped(import_module(f"{_API}.{name}"))
     if name in top_names():
         return getattr(import_module(top_names()[name]), name)
+    if name == "keras":
+        return import_module("headrace.alias._for_keras").load()
+    if name in _OF_KERAS:
+        return getattr(load("keras"), name)
     raise not_implemented(f"tf.{name}")
 
 
@@ -86,17 +92,18 @@ class NamespaceImporter:
         root, *parts = name.split(".")
         if root != self.root or not parts:
             return None
-        if root == "headrace" and parts[0] not in namespaces():
+        if root == "headrace" and parts[0] not in (*namespaces(), "keras"):
             return None
         try:
-            module = load(parts[0])
-            for part in parts[1:]:
-                module = getattr(module, part)
+            module = self.resolve(parts)
         except AttributeError as error:
             raise ModuleNotFoundError(str(error), name=name) from None
         if not isinstance(module, ModuleType):
             raise ModuleNotFoundError(f"{name} is not a module.", name=name)
         return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
+
+    def resolve(self, parts: Sequence[str]) -> Any:
+        return reduce(getattr, parts[1:], load(parts[0]))
 
     def create_module(self, spec: ModuleSpec) -> None:
         """Lets Python make a blank module, since it would overwrite the real one's `__spec__`."""

@@ -39,6 +39,8 @@ def _quiet_context() -> contextvars.Context:
 class State(threading.local):
     # What each thread's stack starts with: nothing, unless eager execution has been disabled.
     base: ClassVar[tuple[Interceptor, ...]] = ()
+    # Whether a random op without any seed is refused.
+    deterministic: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.stack: tuple[Interceptor, ...] = self.base

@@ -18,7 +18,13 @@ from headrace.core.spec import Array, Spec
 from headrace.core.state import current_tracer
 
 
-class Tensor(Operators):
+class TensorLike:
+    """The base of tensors and variables, including the variables of libraries such as Keras."""
+
+    __slots__ = ()
+
+
+class Tensor(Operators, TensorLike):
     """An immutable array of one dtype. An EagerTensor has a value; other kinds stand for one."""
 
     __slots__ = ("__dict__", "__weakref__", "dtype")

@@ -20,7 +20,7 @@ from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Spec
 from headrace.core.state import announce, current_tracer, state
-from headrace.core.tensor import EagerTensor, Tensor, boxed
+from headrace.core.tensor import EagerTensor, Tensor, TensorLike, boxed
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import SPEC_MAKERS, TensorSpec, TypeSpec
 
@@ -104,7 +104,7 @@ def _parts_of(slices: Any) -> tuple[Tensor, Any]:
     return convert(slices.indices, hint=dtypes.int32), slices.values
 
 
-class Variable(Operators, Trackable, metaclass=_ThroughCreators):
+class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
     """A tensor whose value can be changed, and that lasts between calls of a function.
 
     Its dtype is fixed, and so is its shape unless `shape` leaves sizes open. `initial_value` may be

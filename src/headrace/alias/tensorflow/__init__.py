@@ -3,7 +3,7 @@
 import sys
 
 import headrace
-from headrace.api._loading import NamespaceImporter
+from headrace.alias._for_keras.importer import AliasImporter
 
-NamespaceImporter(__name__).install()
+AliasImporter(__name__).install()
 sys.modules[__name__] = headrace

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from headrace.api.math._neural import swap_with_last
+from headrace.cluster.strategy import get_strategy, has_strategy, in_cross_replica_context
 from headrace.core import overloading
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
@@ -117,7 +118,7 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
 def compute_average_loss(
     per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
 ) -> Tensor:
-    """The weighted sum of the losses over the batch size, which by default is their first size."""
+    """The weighted sum of the losses over the batch size, by default that of all replicas."""
     losses = convert(per_example_loss)
     if sample_weight is not None:
         weights = elementwise.cast_to(convert(sample_weight), losses.dtype)
@@ -126,7 +127,9 @@ def compute_average_loss(
         elif losses.ndim and weights.ndim == losses.ndim - 1:
             weights = movement.expand_dims(weights, -1)
         losses = losses * weights
-    size = convert(sizes.size_along(losses, 0) if global_batch_size is None else global_batch_size)
+    if global_batch_size is None:
+        global_batch_size = sizes.size_along(losses, 0) * _replicas("compute_average_loss")
+    size = convert(global_batch_size)
     size.shape.assert_has_rank(0)
     if not size.dtype.is_integer:
         raise TypeError(f"global_batch_size must be an integer, but is {global_batch_size!r}.")
@@ -136,5 +139,12 @@ def compute_average_loss(
 
 
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
-    """One replica's share of the summed losses, which without distribution is all of it."""
-    return reduce_sum(regularization_loss)
+    """One replica's share of the summed losses."""
+    total, replicas = reduce_sum(regularization_loss), _replicas("scale_regularization_loss")
+    return total if replicas == 1 else total / replicas
+
+
+def _replicas(function: str) -> int:
+    if has_strategy() and in_cross_replica_context():
+        raise RuntimeError(f"{function} is for one replica's losses: call it within strategy.run.")
+    return get_strategy().num_replicas_in_sync

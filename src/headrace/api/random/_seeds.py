@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from headrace.core.state import State
 from headrace.graph.graph import Graph, current_graph, outermost_graph
 from headrace.ops.streams import Stream, rewind_streams
 
@@ -43,6 +44,8 @@ def get_seed(op_seed: Any) -> tuple[int, int] | tuple[None, None]:
     if seed is None and not in_v1_graph:
         seed = _Eager.seed
     if op_seed is None:
+        if seed is None and State.deterministic:
+            raise RuntimeError("With op determinism, a random op needs tf.random.set_seed first.")
         if seed is None:
             return None, None
         if graph is None:

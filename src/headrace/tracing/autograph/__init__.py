@@ -15,6 +15,6 @@ they changed to the outputs of an If or While op.
     conversion   decides what to convert, and caches it
 """
 
-from headrace.tracing.autograph.conversion import converted
+from headrace.tracing.autograph.conversion import calls_back, converted
 
-__all__ = ["converted"]
+__all__ = ["calls_back", "converted"]

@@ -32,6 +32,7 @@ _OVERLOADS = {id(original): overload for original, overload in overloads.OVERLOA
 
 # The attribute that marks a function as one to leave alone.
 EXEMPT = "_do_not_convert"
+_CALLBACK = "_converted_parameter"
 
 
 class Feature(enum.Enum):
@@ -117,6 +118,27 @@ def converted(function: Any, features: Any = None) -> Any:
     return convert(function, Options.of(features))
 
 
+def calls_back(parameter: str) -> Callable[[Any], Any]:
+    """Marks a function of ours: when converted code calls it, that argument is converted too."""
+
+    def mark(function: Any) -> Any:
+        setattr(function, _CALLBACK, parameter)
+        return function
+
+    return mark
+
+
+def _converting_callback(function: FunctionType, options: Options) -> Any:
+    parameter = getattr(function, _CALLBACK)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.arguments[parameter] = convert(bound.arguments[parameter], options)
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
 def convert(callee: Any, options: Options) -> Any:
     if isinstance(callee, FunctionType):
         return _convert_function(callee, options)
@@ -142,6 +164,8 @@ def _is_users(definition: Any) -> bool:
 
 
 def _convert_function(function: FunctionType, options: Options) -> FunctionType:
+    if hasattr(function, _CALLBACK):
+        return _converting_callback(function, options)
     if not _is_users(function) or hasattr(function, EXEMPT):
         return function
     if (conversion := _cached(function)) is None:

@@ -1,22 +1,6 @@
 """tf.experimental.numpy: a part of NumPy's API on tensors, which traces and differentiates."""
 
 import numpy as _np
-from headrace.api.experimental.numpy import (
-    _behavior,
-    _creation,
-    _pointwise,
-    _reducing,
-    _shaping,
-    _types,
-    random,
-)
-from headrace.api.experimental.numpy._behavior import *  # noqa: F403
-from headrace.api.experimental.numpy._creation import *  # noqa: F403
-from headrace.api.experimental.numpy._pointwise import *  # noqa: F403
-from headrace.api.experimental.numpy._reducing import *  # noqa: F403
-from headrace.api.experimental.numpy._shaping import *  # noqa: F403
-from headrace.api.experimental.numpy._types import *  # noqa: F403
-from headrace.core.tensor import Tensor
 from numpy import (
     bool_,
     complex64,
@@ -41,6 +25,23 @@ from numpy import (
     uint32,
     uint64,
 )
+
+from headrace.api.experimental.numpy import (
+    _behavior,
+    _creation,
+    _pointwise,
+    _reducing,
+    _shaping,
+    _types,
+    random,
+)
+from headrace.api.experimental.numpy._behavior import *  # noqa: F403
+from headrace.api.experimental.numpy._creation import *  # noqa: F403
+from headrace.api.experimental.numpy._pointwise import *  # noqa: F403
+from headrace.api.experimental.numpy._reducing import *  # noqa: F403
+from headrace.api.experimental.numpy._shaping import *  # noqa: F403
+from headrace.api.experimental.numpy._types import *  # noqa: F403
+from headrace.core.tensor import Tensor
 
 ndarray = Tensor
 complex_, float_, string_, unicode_ = complex128, float64, _np.bytes_, _np.str_

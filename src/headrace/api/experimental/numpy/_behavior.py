@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import headrace as tf
 import numpy as np
+
+import headrace as tf
 from headrace.api.experimental.numpy import _pointwise, _reducing, _shaping
 from headrace.api.experimental.numpy._types import asarray, promoted, settings
 from headrace.core.conversion import is_tensor_like

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import headrace as tf
 import numpy as np
+
+import headrace as tf
 from headrace.api.experimental.numpy import _shaping
 from headrace.api.experimental.numpy._types import (
     as_shape,

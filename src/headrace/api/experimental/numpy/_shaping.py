@@ -6,8 +6,9 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-import headrace as tf
 import numpy as np
+
+import headrace as tf
 from headrace.api.experimental.numpy._types import array, as_shape, asarray, promoted, refuse, truth
 from headrace.ops.sizes import sizes, static_rank
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-import headrace as tf
 import numpy as np
+
+import headrace as tf
 from headrace.core import dtypes
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype

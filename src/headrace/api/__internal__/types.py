@@ -1,0 +1,5 @@
+"""Base classes that mark what ops accept."""
+
+from headrace.core.tensor import TensorLike as Tensor
+
+__all__ = ["Tensor"]

@@ -1,0 +1,5 @@
+"""tf.distribute.experimental."""
+
+from headrace.cluster.context import ValueContext
+
+__all__ = ["ValueContext"]
