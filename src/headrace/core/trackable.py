@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 
@@ -92,8 +94,28 @@ class AutoTrackable(Trackable):
         self._untrack(name)
         super().__delattr__(name)
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        """A SavedModel also holds the tf.functions that are methods, or that properties give."""
+        functions = _traced_attributes(self) if save_type == "savedmodel" else {}
+        for function in functions.values():
+            # Tracing may create variables, which are children too.
+            if getattr(function, "input_signature", None) is not None:
+                function._list_all_concrete_functions()
+        return super()._trackable_children(save_type, **kwargs) | functions
+
     def _untrack(self, name: str) -> None:
         vars(self).get("_self_dependencies", {}).pop(name, None)
+
+
+def _traced_attributes(owner: Any) -> dict[str, Any]:
+    found = {}
+    with warnings.catch_warnings(action="ignore"):
+        for name in dir(owner):
+            # A property may raise anything, as those of a layer that is not yet built do.
+            with suppress(Exception):
+                if getattr(type(value := getattr(owner, name)), "_is_traced", False):
+                    found[name] = value
+    return found
 
 
 def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -124,7 +146,7 @@ def as_trackable(value: Any) -> Trackable | None:
     """The node of the object graph that stands for a value, if any does."""
     value = wrap(value)
     if isinstance(value, tuple):
-        node = _TupleNode(value)
+        node = TupleNode(value)
         return node if node._trackable_children() else None
     return value if isinstance(value, Trackable) else None
 
@@ -134,7 +156,7 @@ def _children(items: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
     return {name: node for name, node in nodes if node is not None}
 
 
-class _TupleNode(Trackable):
+class TupleNode(Trackable):
     """A tuple cannot change, so its owner keeps the tuple itself and only the graph has this."""
 
     def __init__(self, items: tuple[Any, ...]) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, state, using_stack
 from headrace.core.tensor import Tensor
-from headrace.derivatives.tape import OWN_RULE
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.operation import Operation, SymbolicTensor
 
@@ -66,10 +66,5 @@ def rerun(graph: FuncGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
     copy = Copy(zip(graph.inputs, inputs, strict=True))
     for outer, slot in graph.captures:
         copy[outer] = copy[slot]
-    if any(OWN_RULE in operation.attrs for operation in graph.operations):
-        # A custom gradient may use tensors that no output needs.
-        given = {slot.op for slot in graph.inputs}
-        copy.run(operation for operation in graph.operations if operation not in given)
-    else:
-        copy.run(graph.needed_operations())
+    copy.run(graph.own_operations())
     return [copy[tensor] for tensor in graph.outputs]

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, TypeAlias
 from weakref import ref
 
+from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, Op, dispatch
 from headrace.core.state import Interceptor, remove, state, using_stack
 from headrace.core.tensor import Tensor, executing_eagerly
@@ -35,9 +36,6 @@ RULES: dict[str, Rule] = {}
 
 # The same, for passes that are part of a loop's gradient.
 LOOP_RULES: dict[str, Rule] = {}
-
-# The attribute by which an IdentityN call has a rule of its own, in the form of `Op.gradients`.
-OWN_RULE = "_gradient"
 
 # These hand their gradient on as it is, even as slices.
 _TRANSPARENT = frozenset({"Identity", "ReadVariableOp"})

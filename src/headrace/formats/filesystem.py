@@ -76,6 +76,14 @@ def _trying(action: str) -> Iterator[None]:
         raise _translated(error, action) from error
 
 
+@contextmanager
+def _changing(action: str) -> Iterator[None]:
+    if (warden := stores.WARDEN.get()) is not None:
+        warden.refuse(action)
+    with _trying(action):
+        yield
+
+
 class File:
     """An open binary file."""
 
@@ -158,7 +166,7 @@ class _Replacement(File):
         super().flush()
 
     def __exit__(self, *exception: Any) -> None:
-        with _trying(f"write {self.path}"):
+        with _changing(f"write {self.path}"):
             self._cleanup.__exit__(*exception)
 
     def _call(self, verb: str, method: Callable[..., Any], *arguments: Any) -> Any:
@@ -170,7 +178,7 @@ class _Replacement(File):
 
 
 def _writer(path: str, known_as: str, append: bool = False) -> IO[bytes]:
-    with _trying(f"write {known_as}"):
+    with _changing(f"write {known_as}"):
         store, name = locate(path)
         return store.writer(name, append)
 
@@ -204,7 +212,7 @@ def replacing(path: PathLike, durable: bool = True) -> Iterator[File]:
 @contextmanager
 def _staged(path: str, durable: bool) -> Iterator[str]:
     """A path at which to make the file that will replace `path`."""
-    with _trying(f"write {path}"):
+    with _changing(f"write {path}"):
         store, target = locate(path)
     if is_directory(path):
         raise _translated(os_error(errno.EISDIR), f"write {path}")
@@ -220,7 +228,7 @@ def _staged(path: str, durable: bool) -> Iterator[str]:
     name = locate(staging)[1]
     try:
         yield staging
-        with _trying(f"write {path}"):
+        with _changing(f"write {path}"):
             if store is LOCAL and os.path.exists(target):
                 shutil.copymode(target, name)
             if durable:
@@ -237,7 +245,7 @@ def _staged(path: str, durable: bool) -> Iterator[str]:
 def sync(path: PathLike) -> None:
     """Waits until a file, or a directory's list of names, would survive a power cut."""
     path = as_path(path)
-    with _trying(f"write {path}"):
+    with _changing(f"write {path}"):
         store, name = locate(path)
         store.sync(name)
 
@@ -375,7 +383,7 @@ def make_directory(path: PathLike) -> None:
     """Makes a directory, unless it exists. Its parent must."""
     path = as_path(path)
     if path and not is_directory(path):
-        with _trying(f"make the directory {path}"):
+        with _changing(f"make the directory {path}"):
             store, name = locate(path)
             try:
                 store.make_directory(name)
@@ -395,7 +403,7 @@ def make_directories(path: PathLike) -> None:
 
 def remove(path: PathLike) -> None:
     path = as_path(path)
-    with _trying(f"remove {path}"):
+    with _changing(f"remove {path}"):
         store, name = locate(path)
         store.remove(name)
 
@@ -403,7 +411,7 @@ def remove(path: PathLike) -> None:
 def remove_tree(path: PathLike) -> None:
     """Removes a directory and all in it. A link is removed, never followed."""
     path = as_path(path)
-    with _trying(f"remove {path}"):
+    with _changing(f"remove {path}"):
         store, name = locate(path)
         store.remove_tree(name)
 
@@ -411,7 +419,7 @@ def remove_tree(path: PathLike) -> None:
 def copy(source: PathLike, target: PathLike, overwrite: bool = False) -> None:
     """Copies a file, all or nothing, between any two filesystems."""
     source, target = as_path(source), as_path(target)
-    with _trying(f"copy {source} to {target}"):
+    with _changing(f"copy {source} to {target}"):
         _check_vacant(target, overwrite)
         if stat(source).is_directory:
             raise errors.InvalidArgumentError(
@@ -429,7 +437,7 @@ def copy(source: PathLike, target: PathLike, overwrite: bool = False) -> None:
 def rename(source: PathLike, target: PathLike, overwrite: bool = False) -> None:
     """Moves a file or a directory: in one step where the filesystem can, else by copying."""
     source, target = as_path(source), as_path(target)
-    with _trying(f"rename {source} to {target}"):
+    with _changing(f"rename {source} to {target}"):
         _check_vacant(target, overwrite)
         (store, old), (other, new) = locate(source), locate(target)
         if store == other:

@@ -12,10 +12,11 @@ import shutil
 import stat
 import tempfile
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, NoReturn, Protocol
 
 from headrace.core.errors import UnimplementedError
 
@@ -262,13 +263,35 @@ Store = LocalStore | FsspecStore
 LOCAL = LocalStore()
 
 
-def locate(path: str) -> tuple[Store, str]:
-    """The store that holds `path`, and that store's own name for it."""
+class Warden(Protocol):
+    """Limits what may be done with files. Both methods refuse by raising."""
+
+    def check_read(self, path: str) -> None: ...
+
+    def refuse(self, deed: str) -> NoReturn: ...
+
+
+# While this is set, it is asked about every path, and nothing can be changed.
+WARDEN: ContextVar[Warden | None] = ContextVar("warden", default=None)
+
+
+def local_path(path: str) -> str | None:
+    """The operating system's name for `path`; None if that lies in another store."""
     scheme, separator, rest = path.partition("://")
     if not separator or not scheme[:1].isalpha() or "/" in scheme:
-        return LOCAL, path
+        return path
     if scheme == "file":
-        return LOCAL, rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
+        return rest.removeprefix("localhost") if rest.startswith("localhost/") else rest
+    return None
+
+
+def locate(path: str) -> tuple[Store, str]:
+    """The store that holds `path`, and that store's own name for it."""
+    if (warden := WARDEN.get()) is not None:
+        warden.check_read(path)
+    if (local := local_path(path)) is not None:
+        return LOCAL, local
+    scheme, _, rest = path.partition("://")
     if scheme == "ram":
         return _ram(), "/" + "/".join(part for part in rest.split("/") if part not in ("", "."))
     import fsspec

@@ -26,15 +26,15 @@ _MIN_CONSUMER_OF_FUNCTIONS = 12
 _TYPE_NAMES = {"b": "bool", "i": "int", "f": "float", "s": "string"}
 
 
-def graph_def(graph: Graph, add_shapes: bool = False) -> Message:
-    """The graph, with every function that it calls in its library."""
+def graph_def(graph: Graph, add_shapes: bool = False, functions: Iterable[FuncGraph] = ()) -> Message:
+    """The graph. Its library has these functions, and every one that is called."""
     result = GraphDef(versions={"producer": GRAPH_DEF_VERSION})
     order = _program_order(graph) if isinstance(graph, FuncGraph) else {}
     for operation in graph.operations:
         node = _fill(result.node.add(), operation, _graph_reference, order.get(operation))
         if add_shapes and operation.outputs:
             node.attr["_output_shapes"].CopyFrom(_shapes(operation.outputs))
-    for function in _functions(graph.operations):
+    for function in with_callees([*(f for op in graph.operations for f in op.called), *functions]):
         result.library.function.append(function_def(function))
         result.versions.min_consumer = _MIN_CONSUMER_OF_FUNCTIONS
     return result
@@ -46,7 +46,7 @@ def node_def(operation: Operation) -> Message:
 
 def function_def(graph: FuncGraph) -> Message:
     result = FunctionDef(signature={"name": graph.function_name, "is_stateful": graph.stateful})
-    operations = graph.needed_operations()
+    operations = graph.own_operations()
     taken = {operation.name for operation in operations}
     arguments = {}
     for index, tensor in enumerate(graph.inputs):
@@ -125,12 +125,12 @@ def _program_order(graph: FuncGraph) -> dict[Operation, Operation]:
     return order
 
 
-def _functions(operations: Sequence[Operation]) -> list[FuncGraph]:
-    """The graphs that these operations call, directly or not."""
-    found = list(dict.fromkeys(graph for operation in operations for graph in operation.called))
+def with_callees(functions: Iterable[FuncGraph]) -> list[FuncGraph]:
+    """These graphs, and those that they call, directly or not."""
+    found = list(dict.fromkeys(functions))
     seen = set(found)
     for function in found:
-        for operation in function.needed_operations():
+        for operation in function.own_operations():
             found += (graph for graph in dict.fromkeys(operation.called) if graph not in seen)
             seen.update(operation.called)
     return found

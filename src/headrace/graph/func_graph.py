@@ -17,7 +17,7 @@ from headrace.core.spec import Spec
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.graph.graph import Graph, current_graph, outermost_graph
-from headrace.graph.operation import Operation, SymbolicTensor
+from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 
 # The value of a captured tensor is known while tracing if it has at most this many elements.
 _SMALL = 128
@@ -118,7 +118,7 @@ class FuncGraph(Graph):
             raise InaccessibleTensorError(tensor.out_of_scope())
         # No gradient reaches these, so no tape needs to see them among a call's inputs.
         inert = tensor.dtype.kind in "biu" or tensor.dtype is dtypes.string
-        if inert and isinstance(tensor, EagerTensor) and tensor._array.size <= _SMALL:
+        if inert and type(tensor) is EagerTensor and tensor._array.size <= _SMALL:
             return self._captured.setdefault(id(tensor), (tensor, self._embed(tensor)))[1]
         return self.add_capture(tensor)
 
@@ -161,6 +161,13 @@ class FuncGraph(Graph):
         slots = nest.flatten(self.structured_outputs, True)
         leaves = [None if slot is None else next(results) for slot in slots]
         return nest.pack_sequence_as(self.structured_outputs, leaves, True)
+
+    def own_operations(self) -> list[Operation]:
+        """The needed operations or, since a custom gradient may use any other, all but the inputs."""
+        if not any(OWN_RULE in operation.attrs for operation in self.operations):
+            return self.needed_operations()
+        given = {tensor.op for tensor in self.inputs}
+        return [operation for operation in self.operations if operation not in given]
 
     def needed_operations(self) -> list[Operation]:
         """In order, the operations that have effects or lead to an output, without the inputs."""

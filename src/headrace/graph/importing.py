@@ -11,6 +11,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph
 from headrace.graph.loops import call_while
 from headrace.graph.nodes import ALIAS, CONTROL, Node, Ref, check_inputs, in_order
-from headrace.graph.operation import Operation
+from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 from headrace.ops.streams import with_new_stream
 
 # Up to this version, a placeholder's shape of rank 0 meant that the shape was unknown.
@@ -68,41 +69,57 @@ class Library:
         self._graphs: dict[Any, FuncGraph] = {}
         self._open: set[str] = set()
 
+    def admit(self, op: Op, node: Node, known: bool) -> Op:
+        """What to run for a node, given its op or, if that is not `known`, a stand-in."""
+        return op
+
+    def own_gradient(self, node: Node, builder: Builder) -> Any:
+        """The rule for a node that has a custom gradient; otherwise None."""
+        return None
+
     def graph(self, name: str, inputs: Sequence[Spec] | None) -> FuncGraph:
         """The function for these inputs or, given None, for the dtypes that it declares."""
         if name not in self.definitions:
             raise ValueError(f"the library has no function {name!r}.")
-        if name in self._open:
-            raise ValueError(f"the function {name!r} calls itself, which is not implemented.")
         key = name, None if inputs is None else tuple(map(_spec_key, inputs))
         if key not in self._graphs:
-            self._open.add(name)
-            try:
-                self._graphs[key] = self._build(self.definitions[name], inputs)
-            except ValueError as error:
-                raise MalformedGraphError(f"{error}\n  In the function {name!r}.") from None
-            finally:
-                self._open.remove(name)
+            graph, args = FuncGraph(name), self.definitions[name].signature.input_arg
+            specs = [Spec(decode_dtype(arg.type), None) for arg in args] if inputs is None else inputs
+            names = chain((arg.name for arg in args), repeat(None))
+            graph.outputs = self.inline(name, graph, list(map(graph.add_argument, map(_open, specs), names)))
+            self._graphs[key] = graph
         return self._graphs[key]
 
-    def _build(self, function: Message, inputs: Sequence[Spec] | None) -> FuncGraph:
-        signature, graph = function.signature, FuncGraph(function.signature.name)
+    def inline(self, name: str, graph: FuncGraph, inputs: Sequence[SymbolicTensor]) -> list[Any]:
+        """Adds a function's nodes to a graph that has these inputs, and gives its results."""
+        if name in self._open:
+            raise ValueError(f"the function {name!r} calls itself, which is not implemented.")
+        self._open.add(name)
+        try:
+            return self._build(self.definitions[name], graph, inputs)
+        except ValueError as error:
+            raise MalformedGraphError(f"{error}\n  In the function {name!r}.") from None
+        finally:
+            self._open.remove(name)
+
+    def _build(self, function: Message, graph: FuncGraph, inputs: Sequence[SymbolicTensor]) -> list[Any]:
+        signature = function.signature
         declared = [decode_dtype(arg.type) for arg in signature.input_arg]
-        inputs = [Spec(dtype, None) for dtype in declared] if inputs is None else inputs
-        if (given := [spec.dtype for spec in inputs]) != declared:
+        if (given := [tensor.dtype for tensor in inputs]) != declared:
             raise ValueError(f"It takes {declared}, but is given {given}.")
         nodes, results = resolving.function_nodes(function, self.definitions)
         wanted = zip(results, signature.output_arg, strict=True)
         builder = Builder(graph, self, nodes, {ref: decode_dtype(arg.type) for ref, arg in wanted})
-        for arg, spec in zip(signature.input_arg, inputs, strict=True):
-            tensor = builder.values[Ref(arg.name)] = graph.add_argument(_open(spec), arg.name)
-            builder.values[Ref(arg.name, CONTROL)] = tensor.op
+        builder.function = signature.name
+        for arg, tensor in zip(signature.input_arg, inputs, strict=True):
+            builder.values[Ref(arg.name)], builder.values[Ref(arg.name, CONTROL)] = tensor, tensor.op
         check_inputs(nodes, [arg.name for arg in signature.input_arg])
         ops = {name: resolving.find_op(node) for name, node in nodes.items()}
-        effects = [name for name, op in ops.items() if op is not None and op.stateful]
-        roots = [*effects, *function.control_ret.values(), *(ref.node for ref in results)]
-        graph.outputs = builder.block(Block(structured(in_order(nodes, roots)), results))
-        return graph
+        # A custom gradient may use tensors that no result needs.
+        keeps_all = any(self.own_gradient(node, builder) for node in nodes.values())
+        kept = [name for name, op in ops.items() if op is not None and (op.stateful or keeps_all)]
+        roots = [*kept, *function.control_ret.values(), *(ref.node for ref in results)]
+        return builder.block(Block(structured(in_order(nodes, roots)), results))
 
 
 class Builder:
@@ -116,7 +133,8 @@ class Builder:
         results: Mapping[Ref, DType] | None = None,
     ) -> None:
         self.graph, self.library, self.nodes, self.results = graph, library, nodes, results or {}
-        self.prefix = ""
+        # What the names of new operations begin with, and the FunctionDef that has the nodes.
+        self.prefix = self.function = ""
         # Each is a tensor, a _Reference or, for a control input, an Operation.
         self.values: ChainMap[Ref, Any] = ChainMap()
         self.root = self
@@ -195,10 +213,14 @@ class Builder:
             op, attrs = resolving.stand_in(node, self.root._wanted[node.name])
             inputs = list(map(self.tensor, node.data))
             attrs["_types"] = tuple(tensor.dtype for tensor in inputs)
+            op = self.library.admit(op, node, known=False)
         elif op.name == "Const" and (filled := self._repeated_constant(node)):
             return filled, filled.outputs
         else:
             inputs, attrs = self._arguments(node, op)
+            op = self.library.admit(op, node, known=True)
+        if op.name == "IdentityN" and (rule := self.library.own_gradient(node, self)):
+            attrs[OWN_RULE] = rule
         if op.name != node.op:
             return self._on_references(node, op, inputs, attrs)
         operation = self._operation(op, inputs, attrs, node.name)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from headrace.graph.func_graph import FuncGraph
     from headrace.graph.graph import Graph
 
+# The attribute by which an IdentityN call has a rule of its own, in the form of `Op.gradients`.
+OWN_RULE = "_gradient"
+
 
 class SymbolicTensor(Tensor):
     """An output of an operation in a graph."""

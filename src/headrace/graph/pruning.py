@@ -23,9 +23,9 @@ from headrace.ops.streams import with_new_stream
 class Pruner:
     """Holds the graph's variables, tables and random streams, which its functions share."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, handles: dict[tuple[str, str], Tensor] | None = None) -> None:
         self.graph = graph
-        self._handles: dict[tuple[str, str], Tensor] = {}
+        self._handles = {} if handles is None else handles
         self._random_attrs: dict[Operation, Attrs] = {}
 
     def copy_into(
@@ -34,14 +34,17 @@ class Pruner:
         feeds: Sequence[SymbolicTensor],
         fetches: Sequence[SymbolicTensor],
         targets: Iterable[Operation] = (),
+        given: Iterable[tuple[Tensor, Tensor]] = (),
     ) -> list[Tensor]:
         """Adds an argument for each feed, and what the fetches and targets need; gives the fetches.
 
         Effects keep the order in which they were added, which respects every control input.
+        `given` pairs more of the graph's tensors with what to use in their place.
         """
         values: dict[int, Tensor] = {}
         if isinstance(self.graph, FuncGraph):
             values = {id(inner): outer for outer, inner in self.graph.captures}
+        values |= {id(original): stand_in for original, stand_in in given}
         for feed in feeds:
             values[id(feed)] = function.add_argument(replace(feed.spec, value=None), feed.op.name)
         for operation in self._needed(values, fetches, targets):

@@ -39,6 +39,7 @@ class GraphCallable(Trackable):
     _parameters: Parameters | None
     # Set on Function by tf.config.run_functions_eagerly.
     _bypass = False
+    _is_traced = True
 
     def __init__(self) -> None:
         self._shortcuts: dict[Hashable, ConcreteFunction] = {}
@@ -114,8 +115,19 @@ class ConcreteFunction(GraphCallable):
     ) -> None:
         super().__init__()
         self.graph, self._parameters, self.input_type = graph, parameters, input_type
-        self._output_dtypes = [tensor.dtype for tensor in graph.outputs]
-        self._pack = _packer(graph.structured_outputs)
+
+    @cached_property
+    def _output_dtypes(self) -> list[Any]:
+        return [tensor.dtype for tensor in self.graph.outputs]
+
+    @cached_property
+    def _pack(self) -> Callable[[Iterator[Tensor]], Any]:
+        return _packer(self.graph.structured_outputs)
+
+    @cached_property
+    def flat_names(self) -> list[str]:
+        """The keyword for each tensor, when they are passed flat."""
+        return [tensor.op.name for tensor in self.graph.arguments]
 
     def call_flat(self, inputs: list[Tensor]) -> Any:
         """Calls the graph on tensors that are known to fit its arguments."""
@@ -147,8 +159,7 @@ class ConcreteFunction(GraphCallable):
         self, concrete: ConcreteFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> bool:
         names = self._parameters.in_order(kwargs) if self._parameters else list(kwargs)
-        flat_names = [tensor.op.name for tensor in self.graph.arguments]
-        places = [flat_names.index(name) for name in names if name in flat_names]
+        places = [self.flat_names.index(name) for name in names if name in self.flat_names]
         return places == sorted(places)
 
     def structured_inputs(self, given: Mapping[str, Any]) -> list[Tensor]:
@@ -178,8 +189,7 @@ class ConcreteFunction(GraphCallable):
                 raise TypeError(f"{self.graph.name} was traced with one variable in two arguments.")
 
     def _flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
-        slots = self.graph.arguments
-        names = [slot.op.name for slot in slots]
+        slots, names = self.graph.arguments, self.flat_names
         if len(args) > len(slots) or kwargs.keys() != set(names[len(args) :]):
             raise TypeError(
                 f"{self.graph.name} takes the tensors ({', '.join(names)}), but was given "

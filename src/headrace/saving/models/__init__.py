@@ -1,0 +1,1 @@
+"""SavedModels: `loading.load` and `exporting.save`, and what the two share."""
