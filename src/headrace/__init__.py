@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import ragged as ragged
     from headrace.api import random as random
     from headrace.api import raw_ops as raw_ops
+    from headrace.api import saved_model as saved_model
     from headrace.api import sets as sets
     from headrace.api import signal as signal
     from headrace.api import sparse as sparse

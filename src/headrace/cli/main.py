@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     match arguments:
         case ["run", first, *_] if first not in ("-h", "--help"):
             run(arguments[1:])
-    _explain(arguments)
+    _dispatch(arguments)
 
 
 def run(python_arguments: Sequence[str]) -> NoReturn:
@@ -33,12 +33,13 @@ def run(python_arguments: Sequence[str]) -> NoReturn:
     os.execv(sys.executable, command)
 
 
-def _explain(arguments: Sequence[str]) -> NoReturn:
-    """Prints the help, the version, or what is wrong with the arguments."""
+def _dispatch(arguments: Sequence[str]) -> NoReturn:
+    """Runs any other command, or prints the help, the version or what is wrong."""
     import argparse
     from importlib import metadata
 
     import headrace
+    from headrace.cli import commands as model_commands
 
     try:
         release = metadata.version("headrace")
@@ -49,5 +50,8 @@ def _explain(arguments: Sequence[str]) -> NoReturn:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     run_parser = commands.add_parser("run", usage=_RUN_USAGE, help=_RUN_HELP, description=_RUN_HELP)
-    parser.parse_args(arguments)
-    run_parser.error("name a script, or a module after -m")
+    model_commands.add_to(commands)
+    parsed = parser.parse_args(arguments)
+    if parsed.command == "run":
+        run_parser.error("name a script, or a module after -m")
+    sys.exit(model_commands.execute(parsed))

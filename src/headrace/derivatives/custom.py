@@ -14,7 +14,6 @@ from typing import Any
 
 from headrace.core import nest
 from headrace.core.conversion import convert, is_tensor_like
-from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, dispatch
 from headrace.core.registry import OPS
 from headrace.core.state import Interceptor, announce, state, using_stack
@@ -24,7 +23,7 @@ from headrace.derivatives.arguments import is_variable
 from headrace.derivatives.tape import Differentiator, Grads, Tape, copy, with_zeros
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph, current_graph
-from headrace.graph.operation import SymbolicTensor
+from headrace.graph.operation import OWN_RULE, SymbolicTensor
 
 # Takes the results' gradients, and gives one gradient or None for each source.
 Pullback = Callable[[Grads], Sequence[Any]]

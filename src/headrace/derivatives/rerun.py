@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, state, using_stack
 from headrace.core.tensor import Tensor
 from headrace.graph.func_graph import FuncGraph
-from headrace.graph.operation import Operation, SymbolicTensor
+from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 
 
 class Copy(Interceptor):

@@ -14,13 +14,12 @@ from functools import cache
 from typing import Any, TypeAlias
 from weakref import ref
 
-from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, Op, dispatch
 from headrace.core.state import Interceptor, remove, state, using_stack
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.derivatives import sums
 from headrace.derivatives.sums import DIFFERENTIABLE, Gradient, Total
-from headrace.graph.operation import SymbolicTensor
+from headrace.graph.operation import OWN_RULE, SymbolicTensor
 from headrace.ops import movement
 
 Grads: TypeAlias = Sequence[Tensor | None]

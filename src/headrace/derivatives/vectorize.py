@@ -9,7 +9,6 @@ from headrace.composites import tensor_list as lists
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.errors import NotStaticError
-from headrace.graph.operation import OWN_RULE
 from headrace.core.op import Call, dispatch
 from headrace.core.registry import OPS
 from headrace.core.state import Interceptor, announce, state, using_stack
@@ -31,6 +30,7 @@ from headrace.derivatives.rerun import rerun
 from headrace.derivatives.tape import Grads, expand
 from headrace.graph.calls import call_graph
 from headrace.graph.func_graph import FuncGraph, trace
+from headrace.graph.operation import OWN_RULE
 from headrace.ops.broadcasting import ElementwiseOp
 from headrace.ops.sizes import shape_of
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 from headrace.core import dtypes
@@ -26,7 +26,9 @@ _MIN_CONSUMER_OF_FUNCTIONS = 12
 _TYPE_NAMES = {"b": "bool", "i": "int", "f": "float", "s": "string"}
 
 
-def graph_def(graph: Graph, add_shapes: bool = False, functions: Iterable[FuncGraph] = ()) -> Message:
+def graph_def(
+    graph: Graph, add_shapes: bool = False, functions: Iterable[FuncGraph] = ()
+) -> Message:
     """The graph. Its library has these functions, and every one that is called."""
     result = GraphDef(versions={"producer": GRAPH_DEF_VERSION})
     order = _program_order(graph) if isinstance(graph, FuncGraph) else {}

@@ -26,7 +26,11 @@ def as_graph_def(graph_def: Any) -> Message:
 
 
 def import_graph(
-    graph_def: Any, input_map: Mapping[str, Any], return_elements: Iterable[str] | None, scope: str
+    graph_def: Any,
+    input_map: Mapping[str, Any],
+    return_elements: Iterable[str] | None,
+    scope: str,
+    library: Library | None = None,
 ) -> list[Any] | None:
     graph_def, graph = as_graph_def(graph_def), default_graph()
     if not isinstance(input_map, Mapping) or not all(isinstance(key, str) for key in input_map):
@@ -43,7 +47,7 @@ def import_graph(
     for name in (*input_map, *wanted):
         if parse_ref(name).node not in nodes:
             raise ValueError(f"{name!r} is asked for, but the GraphDef has no such node.")
-    builder = Builder(graph, Library(graph_def), nodes)
+    builder = Builder(graph, library or Library(graph_def), nodes)
     with graph.as_default(), graph.name_scope(scope or graph.scope) as builder.prefix:
         mapped = _apply_input_map(builder, input_map)
         try:

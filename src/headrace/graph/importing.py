@@ -42,7 +42,7 @@ from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 from headrace.ops.streams import with_new_stream
 
 # Up to this version, a placeholder's shape of rank 0 meant that the shape was unknown.
-_LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
+LAST_WITHOUT_SCALAR_PLACEHOLDERS = 21
 # A constant may list fewer elements than it has. Beyond this many, it is not written out.
 _MOST_REPEATED = 1 << 22
 
@@ -84,9 +84,13 @@ class Library:
         key = name, None if inputs is None else tuple(map(_spec_key, inputs))
         if key not in self._graphs:
             graph, args = FuncGraph(name), self.definitions[name].signature.input_arg
-            specs = [Spec(decode_dtype(arg.type), None) for arg in args] if inputs is None else inputs
+            specs = (
+                [Spec(decode_dtype(arg.type), None) for arg in args] if inputs is None else inputs
+            )
             names = chain((arg.name for arg in args), repeat(None))
-            graph.outputs = self.inline(name, graph, list(map(graph.add_argument, map(_open, specs), names)))
+            graph.outputs = self.inline(
+                name, graph, list(map(graph.add_argument, map(_open, specs), names))
+            )
             self._graphs[key] = graph
         return self._graphs[key]
 
@@ -102,7 +106,9 @@ class Library:
         finally:
             self._open.remove(name)
 
-    def _build(self, function: Message, graph: FuncGraph, inputs: Sequence[SymbolicTensor]) -> list[Any]:
+    def _build(
+        self, function: Message, graph: FuncGraph, inputs: Sequence[SymbolicTensor]
+    ) -> list[Any]:
         signature = function.signature
         declared = [decode_dtype(arg.type) for arg in signature.input_arg]
         if (given := [tensor.dtype for tensor in inputs]) != declared:
@@ -112,7 +118,10 @@ class Library:
         builder = Builder(graph, self, nodes, {ref: decode_dtype(arg.type) for ref, arg in wanted})
         builder.function = signature.name
         for arg, tensor in zip(signature.input_arg, inputs, strict=True):
-            builder.values[Ref(arg.name)], builder.values[Ref(arg.name, CONTROL)] = tensor, tensor.op
+            builder.values[Ref(arg.name)], builder.values[Ref(arg.name, CONTROL)] = (
+                tensor,
+                tensor.op,
+            )
         check_inputs(nodes, [arg.name for arg in signature.input_arg])
         ops = {name: resolving.find_op(node) for name, node in nodes.items()}
         # A custom gradient may use tensors that no result needs.
@@ -252,7 +261,7 @@ class Builder:
                 )
         names = [*signature.declared, *resolving.length_names(signature.inputs)]
         attrs = resolving.decode_attrs(node, signature, names)
-        old = self.library.producer <= _LAST_WITHOUT_SCALAR_PLACEHOLDERS
+        old = self.library.producer <= LAST_WITHOUT_SCALAR_PLACEHOLDERS
         if (node.op == "Variable" or (old and node.op == "Placeholder")) and attrs["shape"] == ():
             attrs["shape"] = TensorShape(None)
         if op.name == "Const" and decode_dtype(node.attr["value"].tensor.dtype) != attrs["dtype"]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from headrace.core import dtypes, nest
@@ -14,6 +13,7 @@ from headrace.graph.operation import Operation
 from headrace.graph.scopes import init_scope
 from headrace.ops import lookup
 from headrace.ops.text import as_attribute
+from headrace.saving.resources import Asset
 
 
 class TableInitializerBase(Trackable):
@@ -106,7 +106,8 @@ class TextFileInitializer(TableInitializerBase):
             raise ValueError(f"vocab_size must be positive, but is {vocab_size}.")
         _check_column(key_index, self.key_dtype, "key")
         _check_column(value_index, self.value_dtype, "value")
-        self._filename = os.fspath(filename) if isinstance(filename, os.PathLike) else filename
+        asset = filename if isinstance(filename, Asset) else Asset(filename)
+        self._filename = self._track_trackable(asset, "_filename")
         self._name = name or "text_file_init"
         self._attrs: dict[str, Any] = {
             "key_index": key_index,

@@ -20,12 +20,11 @@ from headrace.graph.graph import GraphKeys, newest_operation, outermost_graph
 from headrace.graph.operation import Operation
 from headrace.graph.scopes import init_scope
 from headrace.ops import elementwise, hashing, lookup, strings
+from headrace.saving.resources import TrackableResource
 
 
 class LookupInterface(Trackable):
     """A table from keys of one dtype to values of another."""
-
-    resource_handle: Any = None
 
     def __init__(self, key_dtype: Any, value_dtype: Any, name: str) -> None:
         self.key_dtype, self.value_dtype = as_dtype(key_dtype), as_dtype(value_dtype)
@@ -38,8 +37,7 @@ class LookupInterface(Trackable):
         return self.lookup(keys)
 
     def size(self, name: str | None = None) -> Tensor:
-        """The number of entries, as int64."""
-        return lookup.lookup_table_size(self.resource_handle, name=name)
+        raise NotImplementedError
 
     def _keys(self, keys: Any) -> Tensor:
         if is_tensor_like(keys) and keys.dtype is not self.key_dtype:
@@ -53,7 +51,7 @@ class LookupInterface(Trackable):
         return function(self._keys(keys))
 
 
-class _HashTable(LookupInterface):
+class _HashTable(LookupInterface, TrackableResource):
     """A table that owns a resource."""
 
     def __init__(
@@ -65,12 +63,9 @@ class _HashTable(LookupInterface):
         # TensorFlow shares all tables of one name within a process, even those of different models.
         self._shared_name = f"{name}_{uuid.uuid4()}"
 
-    def _create_resource(self) -> Tensor:
-        raise NotImplementedError
-
     def _open(self) -> None:
         with init_scope():
-            self.resource_handle = self._create_resource()
+            self._resource_handle = self._create_resource()
 
     def _handle_from(self, shared: Op, anonymous: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
         attrs |= {"value_dtype": self.value_dtype, "name": self.name}
@@ -84,6 +79,10 @@ class _HashTable(LookupInterface):
             outer = keys.shape[: keys.shape.rank - len(self._key_shape)]
             values.set_shape(outer.concatenate(self._default_value.shape))
         return values
+
+    def size(self, name: str | None = None) -> Tensor:
+        """The number of entries, as int64."""
+        return lookup.lookup_table_size(self.resource_handle, name=name)
 
     def export(self, name: str | None = None) -> tuple[Tensor, Tensor]:
         """All keys and all values, in no promised order."""

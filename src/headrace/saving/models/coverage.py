@@ -22,7 +22,9 @@ def missing_from_model(meta: Message) -> list[str]:
     for signature in layout.signatures_of(meta).values():
         fed = signatures.tensor_names(signature.inputs)
         found.update(missing(meta.graph_def, signatures.tensor_names(signature.outputs), fed))
-    functions = [name for n in meta.object_graph_def.nodes for name in n.function.concrete_functions]
+    functions = [
+        name for n in meta.object_graph_def.nodes for name in n.function.concrete_functions
+    ]
     return sorted(found.union(missing(meta.graph_def, roots, (), functions)))
 
 
@@ -46,17 +48,19 @@ def missing(
             for value in node.attr.values():
                 pending.extend(named.name for named in (value.func, *value.list.func))
 
-    visit(_reached(graph_def.node, roots, fed))
+    visit(reached(graph_def.node, roots, fed))
     while pending:
         if (name := pending.pop()) in library and name not in seen:
             seen.add(name)
             function = library[name]
             ends = [*function.ret.values(), *function.control_ret.values()]
-            visit(_reached(function.node_def, ends, ()))
+            visit(reached(function.node_def, ends, ()))
     return sorted(found)
 
 
-def _reached(nodes: Iterable[Message], roots: Iterable[str], fed: Iterable[str]) -> Iterator[Message]:
+def reached(
+    nodes: Iterable[Message], roots: Iterable[str], fed: Iterable[str] = ()
+) -> Iterator[Message]:
     unseen, given = {node.name: node for node in nodes}, {name.removesuffix(":0") for name in fed}
     pending = list(roots)
     while pending:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import headrace
@@ -38,14 +37,7 @@ _IDENTIFIERS = {
 }
 
 
-def save(
-    obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None
-) -> None:
-    """Writes an object, with all the variables, functions and assets that it leads to.
-
-    `signatures` is a function, or a dict of them, for servers to call. Each is a concrete function
-    or has an input_signature. A crash at any point leaves the folder's old model or the new one.
-    """
+def save(obj: Any, export_dir: Any, signatures: Any, options: SaveOptions) -> None:
     if inside_function():
         raise AssertionError("tf.saved_model.save cannot be called inside a tf.function.")
     if outermost_graph() is not None:
@@ -54,8 +46,10 @@ def save(
             "tf.compat.v1.saved_model.Builder."
         )
     if not isinstance(obj, Trackable):
-        raise ValueError(f"Only a trackable object, such as a tf.Module, can be saved: {obj!r:.80}.")
-    folder, options = filesystem.as_path(export_dir), options or SaveOptions()
+        raise ValueError(
+            f"Only a trackable object, such as a tf.Module, can be saved: {obj!r:.80}."
+        )
+    folder = filesystem.as_path(export_dir)
     with using_stack():
         view = View(obj, signatures, options)
         checkpoint = view.objects.serialize()
@@ -161,8 +155,11 @@ class _Writer:
             case EagerTensor():
                 proto.constant.operation = self._session.sources[number].name
             case Inner(tensor):
-                assert isinstance(graph := tensor.graph, FuncGraph)
-                arguments = zip(graph.inputs, self._definitions[graph].signature.input_arg, strict=True)
+                graph = tensor.graph
+                assert isinstance(graph, FuncGraph)
+                arguments = zip(
+                    graph.inputs, self._definitions[graph].signature.input_arg, strict=True
+                )
                 renamed = (f"{arg.name}:0" for slot, arg in arguments if slot is tensor)
                 proto.captured_tensor.name = next(renamed, tensor.name)
                 proto.captured_tensor.concrete_function = graph.function_name

@@ -15,7 +15,6 @@ from headrace.core.tensor import Tensor
 from headrace.core.trackable import AutoTrackable, Trackable
 from headrace.core.type_spec import TensorSpec
 from headrace.core.variable import Variable
-from headrace.formats import bundle
 from headrace.formats.protos import Message, message_class
 from headrace.graph.dataflow import Block, structured
 from headrace.graph.func_graph import FuncGraph
@@ -170,14 +169,10 @@ class GraphModel(AutoTrackable):
 
     def __init__(self, cutter: Cutter, options: LoadOptions) -> None:
         self._self_cutter, meta, folder = cutter, cutter.meta, cutter.sandbox.folder
-        prefix = layout.variables_prefix(folder)
         with cutter.sandbox.loading():
-            # A saver of no variables writes no files.
-            restores = bundle.exists(prefix) or any(
-                node.op.startswith("Restore") for node in cutter.nodes.values()
-            )
-        if restores and meta.HasField("saver_def") and not options.experimental_skip_checkpoint:
-            self.restore(prefix)
+            restores = layout.has_variables(folder, meta)
+        if restores and not options.experimental_skip_checkpoint:
+            self.restore(layout.variables_prefix(folder))
         targets = layout.init_ops(meta) or layout.listed_nodes(meta, GraphKeys.TABLE_INITIALIZERS)
         self.initializer = _Initializer(cutter, targets)
         self.initializer()

@@ -10,9 +10,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from headrace.core.errors import DataLossError, NotFoundError
-from headrace.formats import commits, filesystem
+from headrace.formats import bundle, commits, filesystem
 from headrace.formats.filesystem import join
 from headrace.formats.protos import Message, message_class
+from headrace.graph.freezing import VARIABLE_OPS
 from headrace.saving.models import fingerprints, names
 
 SavedModel = message_class("saved_model", "SavedModel")
@@ -87,6 +88,17 @@ def read(folder: str) -> tuple[str, Message]:
     return path, model
 
 
+def read_fingerprint(export_dir: Any) -> fingerprints.Fingerprint:
+    """The hashes that were saved with a model. Raises FileNotFoundError if it has none."""
+    folder = filesystem.as_path(export_dir)
+    try:
+        data = read_file(folder, names.FINGERPRINT_FILENAME)
+    except NotFoundError as error:
+        raise FileNotFoundError(error.message) from None
+    with blaming(join(folder, names.FINGERPRINT_FILENAME)):
+        return fingerprints.Fingerprint.from_proto(fingerprints.FingerprintDef.FromString(data))
+
+
 def parse(kind: Any, data: bytes, as_text: bool) -> Message:
     if not as_text:
         return kind.FromString(data)
@@ -116,6 +128,14 @@ def signatures_of(meta: Message) -> dict[str, Message]:
     """The signatures that can be called, by name."""
     hidden = names.INIT_OP_SIGNATURE_KEY, names.TRAIN_OP_SIGNATURE_KEY
     return {key: meta.signature_def[key] for key in sorted(meta.signature_def) if key not in hidden}
+
+
+def has_variables(folder: str, meta: Message) -> bool:
+    """Whether the graph's saver has anything to restore. One that has not wrote no files."""
+    return bool(meta.saver_def.restore_op_name) and (
+        bundle.exists(variables_prefix(folder))
+        or any(node.op in VARIABLE_OPS for node in meta.graph_def.node)
+    )
 
 
 def init_ops(meta: Message) -> list[str]:

@@ -50,7 +50,9 @@ class Objects(ModelLibrary):
         self.objects: list[Any] = []
         self._traces: dict[str, _Trace] = {}
         registered = meta.graph_def.library.registered_gradients
-        self._gradients = {item.registered_op_type.encode(): item.gradient_func for item in registered}
+        self._gradients = {
+            item.registered_op_type.encode(): item.gradient_func for item in registered
+        }
 
     def load(self, options: LoadOptions) -> Any:
         folder = self.sandbox.folder
@@ -94,7 +96,10 @@ class Objects(ModelLibrary):
         return revived.user_object(proto)
 
     def trace(self, name: str, spec: Message | None = None) -> _Trace:
-        if name not in self.meta.object_graph_def.concrete_functions or name not in self.definitions:
+        if (
+            name not in self.meta.object_graph_def.concrete_functions
+            or name not in self.definitions
+        ):
             raise ValueError(f"it refers to a function {name!r} that it lacks.")
         trace = self._traces.get(name) or self._traces.setdefault(name, _Trace(self, name))
         if spec is not None and spec.HasField("fullargspec"):
@@ -231,7 +236,9 @@ class _Trace(LoadedTrace):
 def _variable(proto: Message) -> Variable:
     name = proto.name or "Variable"
     cell = Cell(Spec.of(decode_dtype(proto.dtype), TensorShape(proto.shape)), name)
-    variable = Variable.from_handle(EagerTensor(boxed(cell), dtypes.resource), proto.trainable, name)
+    variable = Variable.from_handle(
+        EagerTensor(boxed(cell), dtypes.resource), proto.trainable, name
+    )
     variable._synchronization = VariableSynchronization(proto.synchronization)
     variable._aggregation = VariableAggregation(proto.aggregation)
     return variable

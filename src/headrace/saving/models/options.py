@@ -69,7 +69,9 @@ class SaveOptions:
 
     def __post_init__(self) -> None:
         if not isinstance(self.namespace_whitelist, list | None):
-            raise TypeError(f"namespace_whitelist must be a list, not {self.namespace_whitelist!r}.")
+            raise TypeError(
+                f"namespace_whitelist must be a list, not {self.namespace_whitelist!r}."
+            )
         if self.experimental_image_format or self.experimental_sharding_callback:
             raise NotImplementedError(
                 "experimental_image_format and experimental_sharding_callback are not implemented."

@@ -67,7 +67,9 @@ class _Stateful:
         stem = name.removeprefix(self._saveable_name)
         with init_scope():
             keys = [record["name"].numpy().decode() for record in save(convert(stem))]
-        return {key: record["tensor"] for key, record in zip(keys, save(convert(stem)), strict=True)}
+        return {
+            key: record["tensor"] for key, record in zip(keys, save(convert(stem)), strict=True)
+        }
 
 
 def user_object(proto: Message) -> Any:

@@ -8,7 +8,6 @@ it runs, since most models hold a saver that nothing calls.
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -50,7 +49,7 @@ class Sandbox:
             return replaced_kernel(op, lambda *inputs, **attrs: warden.refuse(deed))
         if all(arg.fixed is not dtypes.string for arg in op.signature.inputs):
             return op
-        twin = copy.copy(op)
+        twin = _twin(op)
         twin.numpy_kernel = op.numpy_kernel and warden.watching(op, op.numpy_kernel)
         twin.body = op.body and warden.watching(op, op.body)
         return twin
@@ -68,7 +67,9 @@ class Sandbox:
         if self._root is None:
             stem = self.folder.rstrip("/") + "/"
             rest = (path + "/").removeprefix(stem)
-            return (path + "/").startswith(stem) and ".." not in rest.split("/") and "::" not in rest
+            return (
+                (path + "/").startswith(stem) and ".." not in rest.split("/") and "::" not in rest
+            )
         if (local := local_path(path)) is None:
             return False
         real = os.path.realpath(local)
@@ -95,7 +96,9 @@ class _Warden:
 
     def watching(self, op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
         is_lazy = "Dataset" in op.name or op.name == "MatchingFiles"
-        paths = [n for n, arg in enumerate(op.signature.inputs) if is_lazy and arg.name in _PATH_INPUTS]
+        paths = [
+            n for n, arg in enumerate(op.signature.inputs) if is_lazy and arg.name in _PATH_INPUTS
+        ]
 
         def watched(*inputs: Any, **attrs: Any) -> Any:
             for place in paths:
@@ -112,8 +115,15 @@ class _Warden:
         return watched
 
 
+def _twin(op: Op) -> Op:
+    """`copy.copy` would give the registered op itself, as unpickling does."""
+    twin = object.__new__(type(op))
+    vars(twin).update(vars(op))
+    return twin
+
+
 def replaced_kernel(op: Op, kernel: Callable[..., Any]) -> Op:
     """A twin of the op that has its name and shapes, and runs this kernel and nothing else."""
-    twin = copy.copy(op)
+    twin = _twin(op)
     twin.kind, twin.numpy_kernel, twin.body, twin.foldable = Kind.HOST, kernel, None, False
     return twin

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.core import nest
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.shapes import TensorShape
-from headrace.core.tensor import EagerTensor
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.core.variable import VariableSpec
 from headrace.formats.protos import Message, message_class
@@ -93,12 +93,15 @@ def _field(value: Any) -> dict[str, Any]:
 
 def encode_spec(spec: TypeSpec) -> Message:
     kind = type(spec)
-    if (number := _SPEC_NUMBERS.get((kind.__module__, kind.__name__))) is None:
+    name, number = kind.__name__, _SPEC_NUMBERS.get((kind.__module__, kind.__name__))
+    if number is None and isinstance(spec, _extension_types().ExtensionTypeSpec):
+        name, number = _saved_name(spec.value_type), TypeSpecProto.EXTENSION_TYPE_SPEC
+    if number is None:
         raise UnencodableError(f"Saving a function of a {kind.__name__} is not implemented.")
     return TypeSpecProto(
         type_spec_class=number,
         type_state=encode(spec._serialize()),
-        type_spec_class_name=kind.__name__,
+        type_spec_class_name=name,
         num_flat_components=len(nest.flatten(spec, expand_composites=True)),
     )
 
@@ -135,10 +138,34 @@ def decode(proto: Message) -> Any:
 
 
 def decode_spec(proto: Message) -> TypeSpec:
+    if proto.type_spec_class == TypeSpecProto.EXTENSION_TYPE_SPEC:
+        fields = dict(decode(proto.type_state))
+        return _extension_type(proto.type_spec_class_name, tuple(fields)).Spec._of(fields)
     if proto.type_spec_class not in _SPECS:
         return ForeignSpec(proto.type_spec_class_name)
     module, name = _SPECS[proto.type_spec_class]
     return getattr(import_module(f"headrace.{module}"), name)._deserialize(decode(proto.type_state))
+
+
+def _extension_types() -> Any:
+    return import_module("headrace.composites.extension_type")
+
+
+def _saved_name(kind: type) -> str:
+    """An extension type may set `__name__` in its body, to a name that is unique everywhere."""
+    return vars(kind).get("__name__", f"{kind.__module__}.{kind.__qualname__}") + ".Spec"
+
+
+def _extension_type(name: str, fields: tuple[str, ...]) -> Any:
+    """The program's latest class of this name, or else one that has nothing but the fields."""
+    kinds = [base := _extension_types().ExtensionType]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    for kind in reversed(kinds):
+        if _saved_name(kind) == name and kind._names == fields:
+            return kind
+    members = {"__annotations__": dict.fromkeys(fields, Tensor), "__name__": name[: -len(".Spec")]}
+    return type(base)("AnonymousExtensionType", (base,), members)
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert
+from headrace.core.op import Call
 from headrace.core.spec import Spec
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.trackable import Trackable
@@ -18,7 +19,6 @@ from headrace.graph.calls import call_graph
 from headrace.graph.exporting import with_callees
 from headrace.graph.func_graph import FuncGraph, trace
 from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
-from headrace.core.op import Call
 from headrace.saving.models import serving, structures
 from headrace.saving.models.functions import saved_places
 from headrace.saving.models.options import SaveOptions
