@@ -163,7 +163,7 @@ class FuncGraph(Graph):
         return nest.pack_sequence_as(self.structured_outputs, leaves, True)
 
     def own_operations(self) -> list[Operation]:
-        """The needed operations or, since a custom gradient may use any other, all but the inputs."""
+        """The needed operations or, as a custom gradient may use any, all but the inputs."""
         if not any(OWN_RULE in operation.attrs for operation in self.operations):
             return self.needed_operations()
         given = {tensor.op for tensor in self.inputs}

@@ -186,7 +186,10 @@ class Builder:
             return self._operation(OPS["ReadVariableOp"], [variable.handle], attrs, name)
 
     def _operation(self, op: Op, inputs: list[Tensor], attrs: Any, name: str) -> Operation:
-        return self.graph.add(Call(op, inputs, with_new_stream(attrs), self._name(name)))
+        operation = self.graph.add(Call(op, inputs, with_new_stream(attrs), self._name(name)))
+        # The line that happened to import it says nothing about it.
+        operation.place = None
+        return operation
 
     def _name(self, name: str) -> str:
         """The very name if it is free, since uniqueness is otherwise judged without case."""

@@ -18,6 +18,7 @@ from headrace.formats.protos import Message, message_class
 from headrace.graph.defaults import default_graph
 from headrace.graph.graph import Graph, GraphKeys
 from headrace.graph.graph_defs import as_graph_def, import_graph
+from headrace.graph.importing import Library
 from headrace.graph.operation import Operation, SymbolicTensor
 
 MetaGraphDef = message_class("meta_graph", "MetaGraphDef")
@@ -130,14 +131,18 @@ def as_meta_graph(source: Any) -> Message:
 
 
 def add_to_graph(
-    meta: Message, clear_devices: bool, scope: str | None, input_map: Mapping[str, Any]
+    meta: Message,
+    clear_devices: bool,
+    scope: str | None,
+    input_map: Mapping[str, Any],
+    library: Library | None = None,
 ) -> str:
     """Adds the operations and collections to the default graph. Returns the names' prefix."""
     graph = default_graph()
     if clear_devices:
         _clear_devices(meta.graph_def)
     with graph.name_scope(scope or graph.scope) as prefix:
-        import_graph(meta.graph_def, input_map, None, prefix)
+        import_graph(meta.graph_def, input_map, None, prefix, library)
 
     def find(name: str) -> Any:
         return graph.as_graph_element(prefix + name)

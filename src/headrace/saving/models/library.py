@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from headrace.core.errors import NotFoundError
 from headrace.core.op import Op
+from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.formats.protos import Message
 from headrace.graph.importing import Library, MalformedGraphError
@@ -23,9 +24,12 @@ class ModelLibrary(Library):
         super().__init__(meta.graph_def)
         self.path, self.meta, self.sandbox = path, meta, sandbox
         self._lock = threading.RLock()
+        self._tables: dict[tuple[str, str], Array] = {}
         self._met_unknown_op = False
 
     def admit(self, op: Op, node: Node, known: bool) -> Op:
+        if known and "use_node_name_sharing" in op.signature.declared:
+            return replaced_kernel(op, partial(self._shared_table, op))
         if known:
             return self.sandbox.admit(op, node.attr)
         self._met_unknown_op = True
@@ -34,6 +38,14 @@ class ModelLibrary(Library):
             raise self._lacking(node.op)
 
         return replaced_kernel(op, refuse)
+
+    def _shared_table(self, op: Op, *inputs: Array, **attrs: Any) -> Array:
+        """A table that has a name is made once, however often a function asks for it."""
+        assert op.numpy_kernel is not None
+        if (key := (attrs["container"], attrs["shared_name"])) in self._tables:
+            return self._tables[key]
+        handle = op.numpy_kernel(*inputs, **attrs)
+        return self._tables.setdefault(key, handle) if attrs["shared_name"] else handle
 
     @contextmanager
     def importing(self) -> Iterator[None]:

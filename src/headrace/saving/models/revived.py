@@ -22,7 +22,7 @@ _CONTAINERS: dict[str, type] = {
 
 
 class UserObject(AutoTrackable):
-    """An object of a loaded model. Its attributes are the saved variables, functions and objects."""
+    """An object of a loaded model. Its attributes are saved variables, functions and objects."""
 
 
 class _Callable:

@@ -79,7 +79,7 @@ class SessionGraph:
 
     def _method(self, number: int, name: str) -> ConcreteFunction:
         objects = self._view.objects
-        return objects.nodes[objects.children[number][name]].get_concrete_function()
+        return objects.nodes[objects.children[number][name]]._list_all_concrete_functions()[0]
 
     def _captures(self, function: ConcreteFunction) -> list[Tensor]:
         return list(map(self._tensor, self._view.bound[function]))

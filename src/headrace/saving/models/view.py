@@ -84,7 +84,7 @@ class View:
         self.bound = {key: self._bound_inputs(saved.graph) for key, saved in self.traces.items()}
 
     def _trace_functions(self) -> None:
-        """Traces whatever has an input_signature, and forgets children, of which it may add more."""
+        """Traces whatever has an input_signature, and forgets children, as that may add more."""
         for node in ObjectGraph(self._root, self._children_of).nodes:
             if isinstance(node, Function):
                 node._list_all_concrete_functions()
@@ -169,8 +169,8 @@ def _untracked(graph: FuncGraph, tensor: Tensor) -> str:
     users = [variable.name for variable in graph.variables if variable.handle is tensor]
     what = f"the variable {users[0]}" if users else f"a {tensor.dtype.name} tensor"
     return (
-        f"{graph.name} uses {what}, which is untracked: the object being saved does not lead to it. "
-        "Assign it, or whatever owns it, to an attribute of that object."
+        f"{graph.name} uses {what}, which is untracked: the object being saved does not lead to "
+        "it. Assign it, or whatever owns it, to an attribute of that object."
     )
 
 
@@ -197,7 +197,7 @@ def _traced(resource: Trackable, name: str) -> Function:
 
 
 def _checkpoint_functions(node: Any, values: Mapping[str, Tensor]) -> list[ConcreteFunction]:
-    """The functions that give and take an object's values, in the forms that `revived` describes."""
+    """The functions that give and take an object's values, in the forms that `revived` has."""
     specs = {name: TensorSpec(None, value.dtype) for name, value in values.items()}
 
     def save() -> dict[str, Tensor]:
@@ -243,7 +243,7 @@ def _reordered(graph: FuncGraph, places: list[int]) -> FuncGraph:
 
 
 def _gradient_function(operation: Operation) -> FuncGraph:
-    """The custom gradient of an IdentityN, from one gradient for each output to one for each input."""
+    """The custom gradient of an IdentityN: from its outputs' gradients to its inputs'."""
     outputs, call = operation.outputs, Call(operation.definition, operation.inputs, operation.attrs)
 
     def gradient(*grads: Tensor) -> tuple[Any, ...]:
