@@ -323,8 +323,23 @@ def test_saved_datasets_go_both_ways(tmp_path, reference) -> None:
         dataset = writer.data.Dataset.range(5).map(lambda x: {"x": x, "pair": ([0.5], "text")})
         dataset.save(path, "GZIP")
         loaded = reader.data.Dataset.load(path, compression="GZIP")
-        assert list(map(int, (element["x"] for element in loaded))) == [0, 1, 2, 3, 4]
+        found = [(x["x"], x["pair"][1]) for x in loaded.as_numpy_iterator()]
+        assert found == [(number, b"text") for number in range(5)]
         assert loaded.element_spec["pair"][0].shape == [1] and len(loaded) == 5
+
+
+def test_saved_functions_of_datasets_go_both_ways(tmp_path, reference) -> None:
+    def result(writer, reader):
+        def total(dataset):
+            return dataset.map(writer.square).batch(2, True).reduce(np.zeros(2, int), writer.add)
+
+        model, path = writer.Module(), str(tmp_path / writer.__name__)
+        spec = writer.data.DatasetSpec(writer.TensorSpec([], writer.int64))
+        model.total = writer.function(total, input_signature=[spec])
+        writer.saved_model.save(model, path, signatures={})
+        return reader.saved_model.load(path).total(reader.data.Dataset.range(4)).numpy().tolist()
+
+    assert result(headrace, reference) == result(reference, headrace) == [4, 10]
 
 
 def test_queues() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array
 from headrace.formats.protos import Message, message_class
 from headrace.formats.schemas.graph import REF_OFFSET
+from headrace.formats.table import read_varints
 
 TensorProto = message_class("graph", "TensorProto")
 TensorShapeProto = message_class("graph", "TensorShapeProto")
@@ -89,7 +91,9 @@ def stored_elements(proto: Message) -> tuple[Array, list[int]]:
         raise ValueError(f"A tensor's shape must be fully known, but this one is {shape}.")
     count = math.prod(shape)
     if content := proto.tensor_content:
-        if dtype is dtypes.string or len(content) != count * dtype.size:
+        if dtype is dtypes.string:
+            return _packed_strings(content, count), shape
+        if len(content) != count * dtype.size:
             raise ValueError(
                 f"{len(content)} bytes are not a {dtype.name} tensor of shape {shape}."
             )
@@ -104,6 +108,15 @@ def stored_elements(proto: Message) -> tuple[Array, list[int]]:
     if count and not listed:
         elements = np.array([b"" if dtype is dtypes.string else 0], dtype.numpy)
     return elements, shape
+
+
+def _packed_strings(content: bytes, count: int) -> Array:
+    """All the lengths come first, and then all the strings."""
+    lengths, start = read_varints(content, 0, count)
+    if start + sum(lengths) != len(content):
+        raise ValueError(f"{len(content)} bytes are not {count} strings.")
+    bounds = pairwise(accumulate(lengths, initial=start))
+    return np.array([content[begin:end] for begin, end in bounds], object)
 
 
 def _field(dtype: DType) -> str:

@@ -91,6 +91,17 @@ def save_dataset(
 save_dataset.without_gradient().shape(lambda *_, **__: ())
 
 
+def _decoded(record: bytes, path: bytes) -> Array:
+    from google.protobuf.message import DecodeError
+
+    from headrace.formats.tensors import TensorProto, decode_tensor
+
+    try:
+        return decode_tensor(TensorProto.FromString(record))
+    except (DecodeError, ValueError) as error:
+        raise DataLossError(f"A record of {os.fsdecode(path)} is not a tensor: {error}") from None
+
+
 @dataclass(frozen=True, eq=False)
 class _Shard(Files):
     filenames: Array
@@ -99,13 +110,11 @@ class _Shard(Files):
     buffer_size: int = 0
 
     def blocks(self, path: bytes) -> Iterator[Run]:
-        from headrace.formats.tensors import TensorProto, decode_tensor
-
         with RecordReader(path, self.compression_type) as reader:
             while records := reader.read_many(self.width):
                 if len(records) < self.width:
                     raise DataLossError(f"{os.fsdecode(path)} ends within an element.")
-                yield [decode_tensor(TensorProto.FromString(record))[None] for record in records]
+                yield [_decoded(record, path)[None] for record in records]
 
 
 @dataset_op(

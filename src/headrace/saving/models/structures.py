@@ -30,6 +30,9 @@ _SPECS = {
     TypeSpecProto.INDEXED_SLICES_SPEC: ("composites.indexed_slices", "IndexedSlicesSpec"),
     TypeSpecProto.RAGGED_TENSOR_SPEC: ("composites.ragged.tensor", "RaggedTensorSpec"),
     TypeSpecProto.TENSOR_ARRAY_SPEC: ("composites.tensor_array", "TensorArraySpec"),
+    TypeSpecProto.DATA_DATASET_SPEC: ("api.data._dataset", "DatasetSpec"),
+    TypeSpecProto.DATA_ITERATOR_SPEC: ("api.data._iterators", "IteratorSpec"),
+    TypeSpecProto.OPTIONAL_SPEC: ("api.data._iterators", "OptionalSpec"),
     TypeSpecProto.VARIABLE_SPEC: ("core.variable", "VariableSpec"),
     TypeSpecProto.ROW_PARTITION_SPEC: ("composites.ragged.partition", "RowPartitionSpec"),
 }
