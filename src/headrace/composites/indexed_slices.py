@@ -16,6 +16,8 @@ from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
 class IndexedSlices(CompositeTensor):
     """Stands for zeros of `dense_shape`, with `values[i]` added to row `indices[i]` for each i."""
 
+    is_tensor_like = True
+
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
         self._values, self._indices, self._dense_shape = values, indices, dense_shape
 

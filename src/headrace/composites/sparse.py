@@ -33,6 +33,8 @@ class SparseTensor(CompositeTensor):
     Most functions expect the indices in row-major order, which `tf.sparse.reorder` gives.
     """
 
+    is_tensor_like = True
+
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
         load_built_in()
         self._indices, self._values = convert(indices, dtypes.int64), convert(values)

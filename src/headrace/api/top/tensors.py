@@ -127,10 +127,8 @@ def register_tensor_conversion_function(
 
 
 def is_tensor(x: Any) -> bool:
-    """Whether ops take the value as it is: a tensor, a variable or a composite of tensors."""
-    return (
-        is_tensor_like(x) or isinstance(x, CompositeTensor) or getattr(x, "is_tensor_like", False)
-    )
+    """Whether ops take the value as it is: a dense, sparse or ragged tensor, or a variable."""
+    return is_tensor_like(x) or getattr(x, "is_tensor_like", False)
 
 
 def is_symbolic_tensor(tensor: Any) -> bool:

@@ -31,6 +31,8 @@ class RaggedTensor(Operators, CompositeTensor):
     The values may be ragged in turn. Make one with `tf.ragged.constant` or a `from_...` method.
     """
 
+    is_tensor_like = True
+
     def __init__(self, values: Any, row_partition: RowPartition, internal: bool = False) -> None:
         if not internal:
             raise ValueError("Make a RaggedTensor with a method such as from_row_lengths.")
