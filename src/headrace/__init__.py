@@ -6,10 +6,10 @@ from headrace.alias import replace_tensorflow as replace_tensorflow
 from headrace.api import _loading
 from headrace.core import overloading as _overloading
 from headrace.core.registry import HOOKS, OPS
+from headrace.formats import versions as _versions
 from headrace.ops import FAMILIES as _FAMILIES
 
-# The release of TensorFlow whose behaviour this is. Libraries choose code paths by it.
-__version__ = "2.22.0"
+__version__ = _versions.TENSORFLOW_VERSION
 
 OPS.providers += [
     *_FAMILIES,

@@ -10,11 +10,11 @@ from typing import Any
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-import headrace
 from headrace.core.variable import Variable
 from headrace.formats import filesystem
 from headrace.formats.filesystem import PathLike
 from headrace.formats.protos import Message, message_class
+from headrace.formats.versions import TENSORFLOW_VERSION
 from headrace.graph.defaults import default_graph
 from headrace.graph.graph import Graph, GraphKeys
 from headrace.graph.graph_defs import as_graph_def, import_graph
@@ -60,7 +60,7 @@ def export_meta_graph(
     if export_scope or save_debug_info:
         raise NotImplementedError("export_scope and save_debug_info are not implemented.")
     graph, meta = graph or default_graph(), MetaGraphDef()
-    meta.meta_info_def.tensorflow_version = headrace.__version__
+    meta.meta_info_def.tensorflow_version = TENSORFLOW_VERSION
     for target, given in (meta.meta_info_def, meta_info_def), (meta.saver_def, saver_def):
         if given is not None:
             target.MergeFromString(given.SerializeToString())

@@ -8,7 +8,7 @@ from headrace.core import dtypes, nest
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.trackable import Trackable
-from headrace.graph.graph import GraphKeys, newest_operation
+from headrace.graph.graph import GraphKeys, current_graph, newest_operation
 from headrace.graph.operation import Operation
 from headrace.graph.scopes import init_scope
 from headrace.ops import lookup
@@ -119,6 +119,10 @@ class TextFileInitializer(TableInitializerBase):
 
     def _fill(self, handle: Any) -> None:
         filename = convert(self._filename, dtypes.string)
+        graph = current_graph()
+        if graph is not None and not graph.building_function and filename.spec.constant is not None:
+            filename = graph.capture(filename)
+            graph.add_to_collection(GraphKeys.ASSET_FILEPATHS, filename)
         lookup.initialize_table_from_text_file(handle, filename, name=self._name, **self._attrs)
 
 

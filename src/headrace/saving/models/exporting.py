@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import headrace
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.trackable import DictWrapper, ListWrapper, Trackable, TupleNode
@@ -15,11 +14,12 @@ from headrace.formats.checkpoints import Item
 from headrace.formats.filesystem import join
 from headrace.formats.protos import Message, message_class
 from headrace.formats.tensors import encode_shape
+from headrace.formats.versions import TENSORFLOW_VERSION
 from headrace.graph import exporting
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import outermost_graph
 from headrace.graph.scopes import inside_function
-from headrace.saving.models import fingerprints, layout, names, structures
+from headrace.saving.models import fingerprints, layout, loops, names, structures
 from headrace.saving.models.objects import GRADIENT_ATTR
 from headrace.saving.models.options import SaveOptions, VariablePolicy
 from headrace.saving.models.session_graph import SessionGraph
@@ -94,7 +94,7 @@ class _Writer:
         if self._options.experimental_debug_stripper:
             _strip_checks(meta.graph_def)
         info.tags.extend([names.SERVING, *(self._options.extra_tags or ())])
-        info.tensorflow_version, info.tensorflow_git_version = headrace.__version__, names.WRITER
+        info.tensorflow_version, info.tensorflow_git_version = TENSORFLOW_VERSION, names.WRITER
         for alias, functions in (self._options.function_aliases or {}).items():
             info.function_aliases.update(dict.fromkeys(self._names_of(functions), alias))
         for number, node in enumerate(view.nodes):
@@ -104,6 +104,7 @@ class _Writer:
             proto.bound_inputs[:] = view.bound[key]
             proto.canonicalized_input_signature.CopyFrom(structures.encode(saved.inputs))
             proto.output_signature.CopyFrom(structures.encode(saved.outputs))
+        loops.add_counters(meta.graph_def.library)
 
     def _names_of(self, functions: Any) -> Iterator[str]:
         """The names of the FunctionDefs of a function, or of a list of concrete functions."""
@@ -160,8 +161,9 @@ class _Writer:
                 arguments = zip(
                     graph.inputs, self._definitions[graph].signature.input_arg, strict=True
                 )
+                index = tensor.value_index + loops.ADDED * (tensor.op.type in loops.WHILE_OPS)
                 renamed = (f"{arg.name}:0" for slot, arg in arguments if slot is tensor)
-                proto.captured_tensor.name = next(renamed, tensor.name)
+                proto.captured_tensor.name = next(renamed, f"{tensor.op.name}:{index}")
                 proto.captured_tensor.concrete_function = graph.function_name
             case _:
                 proto.user_object.identifier = _IDENTIFIERS.get(type(node), names.GENERIC_OBJECT)

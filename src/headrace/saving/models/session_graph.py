@@ -116,6 +116,7 @@ class SessionGraph:
 
     def add_saver(self, checkpoint: dict[str, Tensor]) -> None:
         """Adds the ops that write and read a checkpoint that has these tensors."""
+        owned = list(map(self._own_keys, range(len(self._view.objects.nodes))))
         with self.graph.as_default():
             prefix = self._placeholder("saver_filename", dtypes.string, TensorShape([]))
             values: dict[str, Tensor] = {GRAPH_KEY: checkpoint[GRAPH_KEY]}
@@ -125,8 +126,8 @@ class SessionGraph:
                 types = tuple(checkpoint[key].dtype for key in keys)
                 tensors = OPS["RestoreV2"](prefix, keys, [""] * len(keys), dtypes=types)
                 restored = dict(zip(keys, tensors, strict=True))
-            for number in range(len(self._view.objects.nodes)):
-                if own := self._own_keys(number):
+            for number, own in enumerate(owned):
+                if own:
                     values |= zip(own, self._read(number), strict=True)
                     self._write(number, [restored[key] for key in own])
                     steps.append(self.graph.operations[-1])
