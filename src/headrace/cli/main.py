@@ -51,7 +51,12 @@ def _dispatch(arguments: Sequence[str]) -> NoReturn:
     commands = parser.add_subparsers(dest="command", required=True)
     run_parser = commands.add_parser("run", usage=_RUN_USAGE, help=_RUN_HELP, description=_RUN_HELP)
     model_commands.add_to(commands)
-    parsed = parser.parse_args(arguments)
+    parsed, rest = parser.parse_known_args(arguments)
+    # argparse leaves over the positional arguments that follow an option.
+    if parsed.command == "predict" and all(text == "-" or text[:1] != "-" for text in rest):
+        parsed.inputs += rest
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if parsed.command == "run":
         run_parser.error("name a script, or a module after -m")
     sys.exit(model_commands.execute(parsed))

@@ -42,10 +42,10 @@ class Cutter(ModelLibrary):
         super().__init__(path, meta, sandbox)
         self.handles: dict[tuple[str, str], Tensor] = {}
         self.variables: list[Variable] = []
-        with sandbox.loading(), self.importing():
+        with self.importing():
             self.nodes = read_nodes(meta.graph_def)
             check_inputs(self.nodes)
-            self.assets = {n: Asset(path) for n, path in layout.asset_files(sandbox.folder, meta)}
+            self.assets = {n: Asset(path) for n, path in self.asset_files()}
 
     def imported(self, names: Sequence[str] | None) -> Builder:
         """A new graph of these nodes or tensors, and all that they depend on."""

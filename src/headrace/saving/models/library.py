@@ -47,6 +47,14 @@ class ModelLibrary(Library):
         handle = op.numpy_kernel(*inputs, **attrs)
         return self._tables.setdefault(key, handle) if attrs["shared_name"] else handle
 
+    def asset_files(self) -> list[tuple[str, str]]:
+        """For each asset: the name of the tensor that takes its path, and the path."""
+        with self.sandbox.loading(), layout.blaming(self.path):
+            files = layout.asset_files(self.sandbox.folder, self.meta)
+            for _, path in files:
+                self.sandbox.check_asset(path)
+        return files
+
     @contextmanager
     def importing(self) -> Iterator[None]:
         """The setting in which to build graphs from the file: alone, and outside all others."""

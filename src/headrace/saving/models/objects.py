@@ -48,6 +48,7 @@ class Objects(ModelLibrary):
         super().__init__(path, meta, sandbox)
         self.protos = meta.object_graph_def.nodes
         self.objects: list[Any] = []
+        self._assets = self.asset_files()
         self._traces: dict[str, _Trace] = {}
         registered = meta.graph_def.library.registered_gradients
         self._gradients = {
@@ -55,9 +56,7 @@ class Objects(ModelLibrary):
         }
 
     def load(self, options: LoadOptions) -> Any:
-        folder = self.sandbox.folder
-        with self.sandbox.loading(), self.importing():
-            self._assets = layout.asset_files(folder, self.meta)
+        with self.importing():
             labels = {edge.node_id: edge.local_name for p in self.protos for edge in p.children}
             self.objects += (self._made(p, labels.get(n, "")) for n, p in enumerate(self.protos))
             for made, proto in zip(self.objects, self.protos, strict=True):

@@ -63,6 +63,15 @@ class Sandbox:
         finally:
             WARDEN.reset(token)
 
+    def check_asset(self, path: str) -> None:
+        """Its path is handed to the program, and saving the model again copies what it holds."""
+        if not self.trusted:
+            warden = _Warden(self, "Loading it")
+            warden.check_read(path)
+            for directory, folders, files in os.walk(local_path(path) or ""):
+                for name in *folders, *files:
+                    warden.check_read(os.path.join(directory, name))
+
     def contains(self, path: str) -> bool:
         if self._root is None:
             stem = self.folder.rstrip("/") + "/"

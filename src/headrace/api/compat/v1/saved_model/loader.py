@@ -39,8 +39,9 @@ def load(
         path, model = layout.read(folder)
         if (meta := layout.meta_graph_for(model, tags)) is None:
             raise RuntimeError(layout.no_such_tags(folder, model, tags))
-        assets, restores = layout.asset_files(folder, meta), layout.has_variables(folder, meta)
+        restores = layout.has_variables(folder, meta)
     library = ModelLibrary(path, meta, sandbox)
+    assets = library.asset_files()
     with library.importing(), sess.graph.as_default():
         scope = meta_graph.add_to_graph(meta, clear_devices, import_scope, input_map or {}, library)
     if restores and not options.experimental_skip_checkpoint:
