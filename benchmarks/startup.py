@@ -25,7 +25,10 @@ def run(python: str, package: str) -> tuple[float, float, int]:
 
 
 def main() -> None:
-    pythons = {"headrace": sys.executable, "tensorflow": os.environ.get("TF_PYTHON", sys.executable)}
+    pythons = {
+        "headrace": sys.executable,
+        "tensorflow": os.environ.get("TF_PYTHON", sys.executable),
+    }
     rounds = [[run(python, name) for name, python in pythons.items()] for _ in range(ROUNDS)]
     ours, theirs = best = [min(runs) for runs in zip(*rounds, strict=True)]
     for name, (seconds, megabytes, printed) in zip(pythons, best, strict=True):

@@ -16,7 +16,7 @@ import importlib
 import math
 import random
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -148,13 +148,16 @@ class Sample:
         return self.op.apply(function or self.op, inputs, self.attrs)
 
     def call_tensorflow(self, tf: Any, inputs: Sequence[Any]) -> list[Any]:
+        return self.op.signature.flatten_outputs(self.bound_in_tensorflow(tf, inputs)())
+
+    def bound_in_tensorflow(self, tf: Any, inputs: Sequence[Any]) -> Callable[[], Any]:
         signature = self.op.signature
         grouped = signature.group_inputs(inputs, self.attrs)
         keywords = {arg.name: value for arg, value in zip(signature.inputs, grouped, strict=True)}
         for name in signature.declared.keys() & self.arguments.keys():
             keywords[name] = _for_tensorflow(tf, self.attrs[name])
         keywords = {keyword_for(self.op, name): value for name, value in keywords.items()}
-        return signature.flatten_outputs(getattr(tf.raw_ops, self.op_name)(**keywords))
+        return partial(getattr(tf.raw_ops, self.op_name), **keywords)
 
     @property
     def swept_type(self) -> str | None:

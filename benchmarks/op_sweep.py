@@ -1,0 +1,198 @@
+"""Times every op beside TensorFlow on its test samples: small and large, eager and compiled.
+
+    python benchmarks/op_sweep.py [OP ...] [--only small-eager ...] [--all-samples] [--cpu-time]
+
+A ratio is Headrace's time over TensorFlow's, so less is better. A large case is a sample repeated
+along its first axis. It needs real TensorFlow.
+"""
+
+import argparse
+import math
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from textwrap import fill
+from typing import Any, NamedTuple
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+import headrace
+from headrace.core.tensor import EagerTensor
+from ops.sample import Sample, load_samples
+
+CASES = ("small-eager", "small-compiled", "large-eager", "large-compiled")
+# A sample grows by this factor until it has LARGE elements, or one call takes SLOW seconds.
+GROWTH, LARGE, SLOW = 4, 1 << 18, 0.004
+# Each system is called for this many seconds in each of its turns.
+TURN, TURNS = 0.003, 3
+
+Call = Callable[[], Any]
+Clock = Callable[[], float]
+
+
+class Timing(NamedTuple):
+    ratio: float
+    label: str
+    ours: float
+    theirs: float
+
+
+def is_data(sample: Sample) -> list[bool]:
+    return [not sample.is_structural(arg) for arg in sample.args]
+
+
+def repeated(sample: Sample, places: list[int], times: int) -> Sample:
+    position = iter(range(len(sample.inputs)))
+
+    def repeat(_: Any, x: Any) -> Any:
+        if next(position) not in places:
+            return x
+        return EagerTensor(np.repeat(np.asarray(x), times, 0), x.dtype)
+
+    return sample.with_inputs(repeat)
+
+
+def growing_inputs(sample: Sample) -> Iterator[list[int]]:
+    """Guesses at which inputs have a batch axis: those of one length, or else one alone."""
+    lengths = {place: x.shape[0] for place, x in enumerate(sample.inputs) if x.ndim and x.shape[0]}
+    data = [place for place in lengths if is_data(sample)[place]]
+    for first in data:
+        yield [place for place in data if lengths[place] == lengths[first]]
+        yield [place for place in lengths if lengths[place] == lengths[first]]
+        yield [first]
+
+
+def enlarged(sample: Sample) -> Sample | None:
+    """The sample with a long first axis, if the op accepts one."""
+    for places in growing_inputs(sample):
+        with suppress(headrace.errors.OpError):
+            for power in range(1, 12):
+                larger = repeated(sample, places, GROWTH**power)
+                call = bound(larger, larger.inputs)
+                tensors = [*larger.inputs, *headrace.nest.flatten(call())]
+                elements = max(x.shape.num_elements() for x in tensors if x is not None)
+                if elements >= LARGE or least_time(call, time.thread_time, 0) > SLOW:
+                    return larger
+    return None
+
+
+def bound(sample: Sample, inputs: Any) -> Call:
+    signature = sample.op.signature
+    grouped = signature.group_inputs(inputs, sample.attrs)
+    return partial(sample.op, *grouped, **signature.keywords(sample.attrs))
+
+
+def compiled(tf: Any, sample: Sample, bind: Callable[[Any], Call], inputs: list[Any]) -> Call:
+    """The op in a tf.function. Its data are arguments, so that it cannot be folded away."""
+    places = [place for place, data in enumerate(is_data(sample)) if data]
+
+    def body(*arguments: Any) -> Any:
+        given = dict(zip(places, arguments, strict=True))
+        results = tf.nest.flatten(bind([given.get(place, x) for place, x in enumerate(inputs)])())
+        return [result for result in results if tf.is_tensor(result)]
+
+    return partial(tf.function(body, autograph=False), *(inputs[place] for place in places))
+
+
+def least_time(call: Call, clock: Clock, seconds: float) -> float:
+    """The quickest of the calls that fit in so many seconds, and of at least one."""
+    least, end = math.inf, time.perf_counter() + seconds
+    while least == math.inf or time.perf_counter() < end:
+        start = clock()
+        call()
+        least = min(least, clock() - start)
+    return least
+
+
+def measure(tf: Any, sample: Sample, compiles: bool, clock: Clock) -> Timing:
+    their_inputs = [tf.constant(np.asarray(x), x.dtype.name) for x in sample.inputs]
+    systems = [
+        (headrace, partial(bound, sample), list(sample.inputs)),
+        (tf, partial(sample.bound_in_tensorflow, tf), their_inputs),
+    ]
+    calls = [
+        compiled(system, sample, bind, inputs) if compiles else bind(inputs)
+        for system, bind, inputs in systems
+    ]
+    for call in calls:
+        call()
+    turns = [[least_time(call, clock, TURN) for call in calls] for _ in range(TURNS)]
+    ours, theirs = map(min, zip(*turns, strict=True))
+    return Timing(ours / theirs, sample.label, ours, theirs)
+
+
+def chosen_samples(names: list[str], every: bool) -> list[Sample]:
+    samples = [s for s in load_samples() if not s.raises and (not names or s.op_name in names)]
+    if unknown := set(names) - {sample.op_name for sample in samples}:
+        sys.exit(f"These ops have no sample: {', '.join(sorted(unknown))}.")
+    # Where the two differ on purpose, TensorFlow may abort. Random ops differ only in values.
+    samples = [s for s in samples if s.like_tensorflow or s.op.stateful or s.label.endswith("-1")]
+    firsts = {sample.op_name: sample for sample in reversed(samples)}
+    return [sample for sample in samples if every or firsts[sample.op_name] is sample]
+
+
+def report(case: str, timings: list[Timing], shown: int) -> None:
+    mean = statistics.geometric_mean(timing.ratio for timing in timings)
+    slow = sum(timing.ratio > 2 for timing in timings)
+    print(f"\n{case}: geometric mean {mean:.2f} over {len(timings)} samples; {slow} above 2")
+    print(f"{'ratio':>8} {'Headrace µs':>12} {'TensorFlow µs':>14}")
+    for ratio, label, ours, theirs in sorted(timings, reverse=True)[:shown]:
+        print(f"{ratio:8.2f} {ours * 1e6:12.1f} {theirs * 1e6:14.1f}  {label}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("ops", nargs="*", help="op names, such as MatMul; by default all")
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--all-samples", action="store_true", help="not only each op's first")
+    parser.add_argument("--worst", type=int, default=20, help="rows to show for each case")
+    parser.add_argument(
+        "--cpu-time",
+        action="store_true",
+        help="count the calling thread's time, for busy machines; fair only for small-eager",
+    )
+    options = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow as tf
+
+    clock = time.thread_time if options.cpu_time else time.perf_counter
+    timings: dict[str, list[Timing]] = {case: [] for case in options.only}
+    without_large, refused = set(), set()
+    for small in chosen_samples(options.ops, options.all_samples):
+        large = enlarged(small) if any("large" in case for case in timings) else None
+        for case, found in timings.items():
+            if (sample := large if "large" in case else small) is None:
+                without_large.add(small.op_name)
+                continue
+            try:
+                found.append(measure(tf, sample, "compiled" in case, clock))
+            except (
+                tf.errors.OpError,
+                headrace.errors.OpError,
+                RuntimeError,
+                TypeError,
+                ValueError,
+            ) as error:
+                system = (
+                    "Headrace" if "headrace" in type(error).__module__ else type(error).__name__
+                )
+                refused.add(f"{sample.op_name}/{case}({system})")
+    for case, found in timings.items():
+        if found:
+            report(case, found, options.worst)
+    for title, names in ("No large case", without_large), ("Raised, so not timed", refused):
+        if names:
+            print("\n" + fill(f"{title}: {' '.join(sorted(names))}", 100, break_on_hyphens=False))
+    if ratios := [timing.ratio for found in timings.values() for timing in found]:
+        print(f"\nGeometric mean of all ratios: {statistics.geometric_mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
