@@ -69,6 +69,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import sparse as sparse
     from headrace.api import strings as strings
     from headrace.api import summary as summary
+    from headrace.api import sysconfig as sysconfig
     from headrace.api import test as test
     from headrace.api import train as train
     from headrace.api import types as types
@@ -88,6 +89,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.math import *  # noqa: F403
     from headrace.api.top.module import *  # noqa: F403
     from headrace.api.top.optional import *  # noqa: F403
+    from headrace.api.top.process import *  # noqa: F403
     from headrace.api.top.rearranging import *  # noqa: F403
     from headrace.api.top.reporting import *  # noqa: F403
     from headrace.api.top.shaping import *  # noqa: F403

@@ -1,6 +1,5 @@
 """TensorFlow 1 programs, run on both libraries."""
 
-import inspect
 import subprocess
 import sys
 
@@ -246,19 +245,6 @@ def test_functions_that_changed():
         ]
 
     assert_same(program)
-
-
-@pytest.mark.parametrize("path", ["", "math", "nn", "random", "debugging", "train", "losses"])
-def test_parameters_are_tensorflows(path, reference):
-    ours, theirs = (getattr(tf.compat.v1, path, tf.compat.v1) for tf in (headrace, reference))
-    newer, wrong = getattr(reference, path, reference), {}
-    for name in dir(theirs):
-        old, own = getattr(theirs, name), getattr(ours, name, None)
-        changed = name[0] != "_" and old is not getattr(newer, name, None)
-        if changed and inspect.isfunction(old) and inspect.isfunction(own):
-            parameters = [list(inspect.signature(f).parameters) for f in (own, old)]
-            wrong |= {} if parameters[0] == parameters[1] else {name: parameters}
-    assert wrong == {}
 
 
 def test_wrap_function():

@@ -15,7 +15,7 @@ from headrace.ops.reductions import reduce_all
 
 def require(condition: Any, message: str, *shown: Any) -> None:
     """Raises InvalidArgumentError unless every element is true: now if possible, else when run."""
-    known = condition.spec.constant if isinstance(condition, Tensor) else condition
+    known = condition.settled_spec.constant if isinstance(condition, Tensor) else condition
     if known is None:
         OPS["Assert"](reduce_all(condition), [message, *shown])
     elif not (known if isinstance(known, bool) else known.all()):

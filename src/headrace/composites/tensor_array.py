@@ -64,7 +64,7 @@ class TensorArray(CompositeTensor):
         else:
             size = _as_index(size)
             if not dynamic_size and size.spec.constant is not None and size.shape.rank == 0:
-                self._size = int(size.spec.constant)
+                self._size = int(size.settled_spec.constant)
             self._flow = self._reserve(size, name or tensor_array_name or "TensorArrayV2")
 
     @property

@@ -29,6 +29,8 @@ class DType:
             import ml_dtypes
 
             return np.dtype(ml_dtypes.bfloat16)
+        if self.is_quantized:
+            raise NotImplementedError(f"Tensors of {self.name} are not implemented.")
         return np.dtype(object if self.kind == "O" else self.name)
 
     @property
@@ -69,7 +71,7 @@ class DType:
 
     @property
     def is_quantized(self) -> builtins.bool:
-        return False
+        return self.kind == "q"
 
     @property
     def is_numpy_compatible(self) -> builtins.bool:
@@ -166,6 +168,12 @@ resource = _define("resource", 20, "O", 1)
 variant = _define("variant", 21, "O", 1)
 uint32 = _define("uint32", 22, "u", 4)
 uint64 = _define("uint64", 23, "u", 8)
+# Programs compare dtypes with these, but no op takes them.
+qint8 = _define("qint8", 11, "q", 1)
+quint8 = _define("quint8", 12, "q", 1)
+qint32 = _define("qint32", 13, "q", 4)
+qint16 = _define("qint16", 15, "q", 2)
+quint16 = _define("quint16", 16, "q", 2)
 
 BOOL = frozenset({bool})
 STRING = frozenset({string})

@@ -40,6 +40,11 @@ class Tensor(Operators, TensorLike):
         )
 
     @property
+    def settled_spec(self) -> Spec:
+        """The Spec, for a caller that builds ops from its value, which then cannot be fed."""
+        return self.spec
+
+    @property
     def shape(self) -> TensorShape:
         return self.spec.shape
 

@@ -72,6 +72,7 @@ class Graph(Tracer):
         self._name_counts: dict[str, int] = {}
         self._consumers: dict[int, list[Operation]] = {}
         self._consumers_seen = 0
+        self._unfeedable: set[int] = set()
 
     @contextmanager
     def as_default(self) -> Iterator[Self]:
@@ -104,6 +105,14 @@ class Graph(Tracer):
         if self.current_device:
             operation.device = self.current_device
         return operation
+
+    def prevent_feeding(self, tensor: SymbolicTensor) -> None:
+        """Makes sessions refuse a value for the tensor, since other ops were built from its own."""
+        self._unfeedable.add(id(tensor))
+
+    def is_feedable(self, tensor: SymbolicTensor) -> bool:
+        """Whether a session accepts a value for the tensor."""
+        return id(tensor) not in self._unfeedable
 
     def append(self, operation: Operation) -> Operation:
         """Takes in an operation as it is: its name is unique and its inputs are this graph's."""

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # The attribute by which an IdentityN call has a rule of its own, in the form of `Op.gradients`.
 OWN_RULE = "_gradient"
+_READ_ONLY_SHAPES = frozenset({"Rank", "Shape", "ShapeN", "Size"})
 
 
 class SymbolicTensor(Tensor):
@@ -52,6 +53,16 @@ class SymbolicTensor(Tensor):
             f"{self!r} is out of scope: it belongs to {self.graph}, and has no value outside it. "
             f"Return it from the function that made it, or keep it in a tf.Variable.{made}"
         )
+
+    @property
+    def settled_spec(self) -> Spec:
+        pending = [self] if self.graph.is_prunable else []
+        while pending:
+            tensor = pending.pop()
+            if tensor.spec.value is not None and self.graph.is_feedable(tensor):
+                self.graph.prevent_feeding(tensor)
+                pending += () if tensor.op.type in _READ_ONLY_SHAPES else tensor.op.inputs
+        return self.spec
 
     def set_shape(self, shape: Any) -> None:
         self.spec = replace(self.spec, dims=dims_of(self.shape.merge_with(shape)))

@@ -294,18 +294,37 @@ def _bitcast_shape(x: Spec, *, type: DType) -> Dims | None:
 # Complex numbers
 
 
+def _check_precision(name: str, given: DType, result: DType) -> None:
+    if given.real_dtype is not result.real_dtype:
+        raise InvalidArgumentError(
+            f"{name} keeps the precision of {given.name}, so Tout cannot be {result.name}."
+        )
+
+
+def _keeping_precision(op: ElementwiseOp) -> ElementwiseOp:
+    @op.shape
+    def rule(*inputs: Spec, Tout: DType) -> Dims | None:
+        _check_precision(op.name, inputs[0].dtype, Tout)
+        return broadcast_dims(op.name, *(spec.dims for spec in inputs))
+
+    return op
+
+
 def _part(name: str, source: str, result: str, function: Any) -> ElementwiseOp:
     """Defines a real function of a complex number."""
 
     def kernel(x: Array, *, Tout: DType = dtypes.float32) -> Array:
+        _check_precision(name, dtypes.as_dtype(x.dtype), Tout)
         return function(x)
 
     signature = f"{name}({source}: T) -> {result}: Tout"
-    return ElementwiseOp(Kind.CORE, signature, kernel, T=COMPLEX, Tout=_PARTS)
+    return _keeping_precision(ElementwiseOp(Kind.CORE, signature, kernel, T=COMPLEX, Tout=_PARTS))
 
 
+@_keeping_precision
 @elementwise_op("Complex(real: T, imag: T) -> out: Tout", T=_PARTS, Tout=COMPLEX)
 def complex(real: Array, imag: Array, *, Tout: DType = dtypes.complex64) -> Array:
+    _check_precision("Complex", dtypes.as_dtype(real.dtype), Tout)
     # real + 1j * imag would turn an infinite imaginary part into a real NaN.
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), Tout.numpy)
     result.real, result.imag = real, imag

@@ -165,6 +165,10 @@ def boolean_mask(x: Tensor, mask: Tensor, axis: int = 0, name: str | None = None
         axis += static_rank(x)
     if not x.shape[axis : axis + rank].is_compatible_with(mask.shape):
         raise ValueError(f"A mask of shape {mask.shape} does not fit {x.shape} at axis {axis}.")
+    if not (mask.shape.is_fully_defined() and x.shape[axis : axis + rank].is_fully_defined()):
+        # Together these two fail, when they run, unless the shapes are equal.
+        stretched = movement.broadcast_to(mask, shape_of(x)[axis : axis + rank])
+        mask = movement.reshape(stretched, shape_of(mask))
     if rank > 1:
         shape = shape_of(x)
         merged = [OPS["Prod"](shape[axis : axis + rank], 0)]

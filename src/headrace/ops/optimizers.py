@@ -1,19 +1,24 @@
 """The fused updates of TensorFlow 1's optimisers.
 
 Each is a rule from the values of a variable and its slots to their new values. The dense op applies
-it to whole variables, and the sparse op to the rows that `indices` names, which must be distinct.
+it to whole variables, and the sparse op to the rows that `indices` names, once for each mention.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from headrace.core.dtypes import INDEX, INEXACT
-from headrace.core.op import composite_op
+import numpy as np
+
+from headrace.core.dtypes import INDEX, INEXACT, as_dtype, resource
+from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import composite_op, host_op
 from headrace.core.registry import OPS
-from headrace.core.tensor import Tensor
+from headrace.core.spec import Array, Spec, merge_dims
+from headrace.core.state import using_stack
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.ops import elementwise
 
 Values: TypeAlias = tuple[Tensor, ...]
@@ -32,8 +37,10 @@ def _update(name: str, variables: str, others: str, sparse: bool = True) -> Call
         if sparse:
             signature = signature.replace("Apply", "SparseApply")
             signature = signature.replace(" grad: T", " grad: T, indices: Tindices")
-            op = composite_op(signature, stateful=True, T=INEXACT, Tindices=INDEX)(rule)
-            op.body = partial(_sparse, rule, count, inputs.index("grad: T") + 1)
+            op = host_op(signature, stateful=True, T=INEXACT, Tindices=INDEX)(rule)
+            place = inputs.index("grad: T")
+            op.kernel(partial(_sparse, rule, count, place))
+            op.shape(partial(_sparse_shape, op.name, place))
         return rule
 
     return define
@@ -46,15 +53,42 @@ def _dense(rule: Rule, count: int, *inputs: Tensor, **attrs: Any) -> None:
         OPS["AssignVariableOp"](handle, value, validate_shape=True)
 
 
-def _sparse(rule: Rule, count: int, place: int, *inputs: Tensor, **attrs: Any) -> None:
-    handles, indices, others = (
-        inputs[:count],
-        inputs[place],
-        inputs[count:place] + inputs[place + 1 :],
-    )
-    rows = [OPS["ResourceGather"](handle, indices, dtype=others[0].dtype) for handle in handles]
-    for handle, value in zip(handles, rule(*rows, *others, **attrs), strict=True):
-        OPS["ResourceScatterUpdate"](handle, indices, value)
+def _sparse(rule: Rule, count: int, place: int, *inputs: Array, **attrs: Any) -> None:
+    """Input number `place` is the gradient, and the indices come next."""
+    grad, indices = inputs[place : place + 2]
+    handles = [EagerTensor(handle, resource) for handle in inputs[:count]]
+    before, after = (_as_tensors(part) for part in (inputs[count:place], inputs[place + 2 :]))
+    mentions = _earlier_mentions(indices)
+    with using_stack():
+        for turn in range(mentions.max(initial=-1) + 1):
+            rows, part = _as_tensors([indices[mentions == turn], grad[mentions == turn]])
+            old = [OPS["ResourceGather"](handle, rows, dtype=part.dtype) for handle in handles]
+            if any(value.shape != part.shape for value in old):
+                raise InvalidArgumentError(
+                    f"A gradient of shape {grad.shape} does not fit rows of {old[0].shape[1:]}."
+                )
+            new = rule(*old, *before, part, *after, **attrs)
+            for handle, value in zip(handles, new, strict=True):
+                OPS["ResourceScatterUpdate"](handle, rows, value)
+
+
+def _as_tensors(arrays: Sequence[Array]) -> list[Tensor]:
+    return [EagerTensor(array, as_dtype(array.dtype)) for array in arrays]
+
+
+def _earlier_mentions(indices: Array) -> Array:
+    """How often each index has occurred before. Those with equal counts are distinct."""
+    order = np.argsort(indices, kind="stable")
+    counts = np.empty_like(order)
+    counts[order] = np.arange(len(order)) - np.searchsorted(indices[order], indices[order])
+    return counts
+
+
+def _sparse_shape(name: str, place: int, *inputs: Spec, **attrs: Any) -> None:
+    grad, indices = inputs[place : place + 2]
+    count = indices.ranked(1, f"{name}'s indices")
+    if (dims := grad.ranked_at_least(1, f"{name}'s grad")) is not None:
+        merge_dims(dims[:1], count, f"The first axis of {name}'s grad and its indices")
 
 
 @_update("GradientDescent", "var", "alpha delta", sparse=False)
@@ -71,6 +105,16 @@ def _momentum(*inputs: Tensor, use_locking: bool = False, use_nesterov: bool = F
     var, accum, lr, grad, momentum = inputs
     accum = accum * momentum + grad
     return var - (grad * lr + accum * momentum * lr if use_nesterov else accum * lr), accum
+
+
+@_update("KerasMomentum", "var accum", "lr grad momentum")
+def _keras_momentum(
+    *inputs: Tensor, use_locking: bool = False, use_nesterov: bool = False
+) -> Values:
+    """Momentum whose sum is of steps, so that a change of rate does not rescale it."""
+    var, accum, lr, grad, momentum = inputs
+    accum = accum * momentum - grad * lr
+    return var + (accum * momentum - grad * lr if use_nesterov else accum), accum
 
 
 @_update("Adagrad", "var accum", "lr grad")

@@ -148,9 +148,15 @@ def into_segments(
 ) -> Tensor:
     """Combines slices by a scatter op, into rows that start as `empty`, its neutral element."""
     inner = shape_of(data, num_segments.dtype)[movement.rank(segment_ids) :]
-    start = creation.fill(movement.concat([[num_segments], inner], 0), empty)
-    rows = OPS["Maximum"](segment_ids, 0)[..., None]
-    return scatter(start, rows, only_where(segment_ids >= 0, data, empty))
+    kept, rows, count = segment_ids >= 0, OPS["Maximum"](segment_ids, 0), num_segments
+    if may_be_empty := num_segments.spec.ints() in (None, (0,)):
+        # Dropped slices go to row 0, so there must be one. No other slice may reach a spare row.
+        spare = OPS["Equal"](count, 0)
+        count += OPS["Cast"](spare, DstT=count.dtype)
+        rows += OPS["Cast"](spare & kept, DstT=rows.dtype)
+    start = creation.fill(movement.concat([[count], inner], 0), empty)
+    result = scatter(start, rows[..., None], only_where(kept, data, empty))
+    return result[:num_segments] if may_be_empty else result
 
 
 @unsorted_segment_sum.shape
@@ -169,6 +175,9 @@ def _unsorted_segment_sum_gradient(
 
 def from_segments(rows: Tensor, segment_ids: Tensor) -> Tensor:
     """For each id its row, or zeros if the id is negative."""
+    if not rows.shape[0]:
+        spare = movement.concat([[1], shape_of(rows)[1:]], 0)
+        rows = movement.concat([rows, creation.fill(spare, creation.zero(rows.dtype))], 0)
     return only_where(segment_ids >= 0, gather.gather(rows, OPS["Maximum"](segment_ids, 0), 0))
 
 

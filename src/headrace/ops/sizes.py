@@ -26,14 +26,14 @@ def static_rank(x: Tensor) -> int:
 
 def static_ints(tensor: Tensor) -> tuple[int, ...]:
     """The elements of an axis, a permutation or the like."""
-    if (ints := tensor.spec.ints()) is None:
+    if (ints := tensor.settled_spec.ints()) is None:
         raise NotStaticError(f"The value of {tensor!r} must be known when the function is traced.")
     return ints
 
 
 def static_axis(axis: Tensor, rank: int, op_name: str) -> int:
     """The non-negative value of an input that holds one axis."""
-    found = axis_of(axis.spec, rank, op_name)
+    found = axis_of(axis.settled_spec, rank, op_name)
     return static_ints(axis)[0] if found is None else found
 
 
@@ -49,7 +49,7 @@ def sizes(x: Tensor) -> list[Any]:
 
 def size_along(x: Tensor, axis: Any) -> Any:
     """One of `sizes(x)`. The rank may be open, and the axis may be a tensor."""
-    if isinstance(axis, Tensor) and (ints := axis.spec.ints()) is not None:
+    if isinstance(axis, Tensor) and (ints := axis.settled_spec.ints()) is not None:
         (axis,) = ints
     if isinstance(axis, int) and (size := x.shape[axis]) is not None:
         return size

@@ -124,6 +124,11 @@ class Session:
                     feeds.append(self.graph.as_graph_element(key, allow_operation=False))
                 except (KeyError, ValueError) as error:
                     raise TypeError(f"Cannot feed {key!r}. {error.args[0]}") from None
+                if not self.graph.is_feedable(feeds[-1]):
+                    raise ValueError(
+                        f"Cannot feed {feeds[-1]!r}, since the graph was built from its value. "
+                        "Make it with placeholder_with_default."
+                    )
                 arrays.append(_fed_array(feeds[-1], value))
         return feeds, arrays
 

@@ -51,6 +51,11 @@ def ctc(labels=(0, 0, 2, 1), lengths=(5, 3), **options):
     )
 
 
+def dilation(channels=2, **options):
+    options = {"strides": [1, 1, 1, 1], "rates": [1, 1, 1, 1], "padding": "SAME"} | options
+    return Sample("Dilation2D", input=normal(2, 5, 6, 2), filter=normal(2, 3, channels), **options)
+
+
 SAMPLES = (
     *activation("Relu"),
     *activation("Relu6"),
@@ -135,4 +140,7 @@ SAMPLES = (
         output_image=uniform(1, 2, 2, 5),
         depth_radius=1,
     ),
+    dilation(),
+    dilation(strides=[1, 2, 1, 1], rates=[1, 1, 2, 1], padding="VALID"),
+    dilation(channels=3, raises=InvalidArgumentError),
 )

@@ -133,10 +133,26 @@ take_while = _applying(DatasetV2.take_while)
 unbatch = _applying(DatasetV2.unbatch)
 unique = _applying(DatasetV2.unique)
 
-Counter = DatasetV2.counter
 RandomDataset = DatasetV2.random
-load = DatasetV2.load
-sample_from_datasets = DatasetV2.sample_from_datasets
+
+
+def Counter(start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64) -> DatasetV2:
+    """The older name of `Dataset.counter`."""
+    return DatasetV2.counter(start, step, dtype)
+
+
+def load(
+    path: Any, element_spec: Any = None, compression: str | None = None, reader_func: Any = None
+) -> DatasetV2:
+    """The older name of `Dataset.load`."""
+    return DatasetV2.load(path, element_spec, compression, reader_func)
+
+
+def sample_from_datasets(
+    datasets: Any, weights: Any = None, seed: Any = None, stop_on_empty_dataset: bool = False
+) -> DatasetV2:
+    """The older name of `Dataset.sample_from_datasets`."""
+    return DatasetV2.sample_from_datasets(datasets, weights, seed, stop_on_empty_dataset)
 
 
 def save(

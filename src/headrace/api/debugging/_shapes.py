@@ -30,7 +30,7 @@ def _static(value: Any) -> Any:
         raise TypeError(f"A rank or size must be int32, not {tensor.dtype.name}.")
     if tensor.shape.rank not in (0, None):
         raise ValueError(f"A rank or size must be a scalar, but has shape {tensor.shape}.")
-    return tensor if (known := tensor.spec.ints()) is None else known[0]
+    return tensor if (known := tensor.settled_spec.ints()) is None else known[0]
 
 
 def _equal(a: Any, b: Any) -> Any:

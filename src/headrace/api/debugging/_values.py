@@ -52,7 +52,7 @@ def _require(
         return Assert(_all(holds(*tensors)), data, summarize, name)
 
     tensors = convert_together(operands)
-    values = [tensor.spec.constant for tensor in tensors]
+    values = [tensor.settled_spec.constant for tensor in tensors]
     if (
         not executing_eagerly()
         and isinstance(message, str | None)

@@ -31,7 +31,7 @@ def whole_number(value: Any) -> Any:
     if not is_tensor_like(value):
         return value
     tensor = convert(value)
-    ints = tensor.spec.ints()
+    ints = tensor.settled_spec.ints()
     return elementwise.cast_to(tensor, dtypes.int32) if ints is None else ints[0]
 
 

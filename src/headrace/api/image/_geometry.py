@@ -62,7 +62,9 @@ def central_crop(image: Any, central_fraction: Any) -> Tensor:
         fraction = central_fraction
         if is_tensor_like(fraction):
             fraction = elementwise.cast_to(convert(fraction), dtypes.float64)
-            fraction = fraction if (value := fraction.spec.constant) is None else value.item()
+            fraction = (
+                fraction if (value := fraction.settled_spec.constant) is None else value.item()
+            )
         require((fraction > 0) & (fraction <= 1), "A fraction is in (0, 1].", fraction=fraction)
 
         def margin(length: Any) -> Any:

@@ -1,6 +1,11 @@
 """tf.linalg: products, diagonals, decompositions and solvers."""
 
 from headrace.api.linalg._blocks import LinearOperatorBlockDiag, LinearOperatorBlockLowerTriangular
+from headrace.api.linalg._circulant import (
+    LinearOperatorCirculant,
+    LinearOperatorCirculant2D,
+    LinearOperatorCirculant3D,
+)
 from headrace.api.linalg._combinations import (
     LinearOperatorAdjoint,
     LinearOperatorComposition,
@@ -74,6 +79,9 @@ __all__ = [
     "LinearOperatorAdjoint",
     "LinearOperatorBlockDiag",
     "LinearOperatorBlockLowerTriangular",
+    "LinearOperatorCirculant",
+    "LinearOperatorCirculant2D",
+    "LinearOperatorCirculant3D",
     "LinearOperatorComposition",
     "LinearOperatorDiag",
     "LinearOperatorFullMatrix",

@@ -30,7 +30,7 @@ softsign = of_features("math.softsign", activations.softsign, "features / (abs(f
 def swap_with_last(x: Tensor, axis: Any) -> Tensor:
     """Exchanges an axis with the last one, which doing so again undoes."""
     rank = x.ndim
-    if isinstance(axis, Tensor) and (ints := axis.spec.ints()) is not None:
+    if isinstance(axis, Tensor) and (ints := axis.settled_spec.ints()) is not None:
         (axis,) = ints
     if rank is None or isinstance(axis, Tensor):
         last = movement.rank(x) - 1

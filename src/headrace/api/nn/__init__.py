@@ -50,6 +50,7 @@ from headrace.api.nn._losses import (
     sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
+from headrace.api.nn._morphology import dilation2d, erosion2d
 from headrace.api.nn._normalization import (
     batch_norm_with_global_normalization,
     batch_normalization,
@@ -106,10 +107,12 @@ __all__ = [
     "depthwise_conv2d",
     "depthwise_conv2d_backprop_filter",
     "depthwise_conv2d_backprop_input",
+    "dilation2d",
     "dropout",
     "elu",
     "embedding_lookup",
     "embedding_lookup_sparse",
+    "erosion2d",
     "experimental",
     "gelu",
     "in_top_k",

@@ -28,9 +28,10 @@ def ctc_loss(
     """Minus the log-probability of each row of labels, summed over all alignments.
 
     It is infinite, with no gradient, where none exists. `unique` is only a hint for speed.
+    Sparse labels that outnumber their time steps raise InvalidArgumentError instead.
     """
     with name_scope(name or "ctc_loss_dense"):
-        if isinstance(labels, SparseTensor):
+        if is_sparse := isinstance(labels, SparseTensor):
             if blank_index is None:
                 raise ValueError("ctc_loss needs a blank_index for labels that are sparse.")
             rows = RaggedTensor.from_value_rowids(
@@ -58,7 +59,7 @@ def ctc_loss(
             indices,
             values,
             logit_length,
-            ignore_longer_outputs_than_inputs=True,
+            ignore_longer_outputs_than_inputs=not is_sparse,
         )
         loss = elementwise.select(label_length > logit_length, math.inf, loss)
         return elementwise.cast_to(loss, given.dtype)

@@ -118,6 +118,6 @@ def function_for(op: Op) -> Callable[..., Any]:
         return outputs(*result) if len(fields) > 1 else result
 
     function.__name__ = function.__qualname__ = op.name
-    function.__doc__ = op.__doc__
+    function.__doc__ = op.__doc__ or f"The op {op.name}, with its arguments by keyword."
     vars(function)["__signature__"] = parameters
     return function

@@ -36,7 +36,7 @@ def _complex(op: Op, rank: int, what: str) -> Transform:
 def _given_lengths(fft_length: Any, rank: int) -> list[Any]:
     lengths = convert(fft_length, dtypes.int32)
     lengths.shape.assert_is_compatible_with([rank])
-    return list(lengths.spec.ints() or slicing.unpack(lengths, num=rank))
+    return list(lengths.settled_spec.ints() or slicing.unpack(lengths, num=rank))
 
 
 def _own_lengths(x: Tensor, rank: int) -> list[Any]:

@@ -25,7 +25,7 @@ def _length(value: Any, what: str) -> Any:
     tensor = convert(value, hint=dtypes.int32)
     if not tensor.dtype.is_integer or tensor.shape.rank not in (0, None):
         raise ValueError(f"{what} must be an integer scalar, not {value!r}.")
-    if (ints := tensor.spec.ints()) is None:
+    if (ints := tensor.settled_spec.ints()) is None:
         return elementwise.cast_to(tensor, dtypes.int32)
     if ints[0] < 1:
         raise ValueError(f"{what} must be positive, not {ints[0]}.")
@@ -64,7 +64,7 @@ def frame(
             )
             dims = signal.shape
             signal = padding.pad_v2(signal, after[:, None] * [0, 1], pad_value)
-            if dims.rank is not None and (axes := axis.spec.ints()):
+            if dims.rank is not None and (axes := axis.settled_spec.ints()):
                 signal.set_shape(spliced(dims.as_list(), axes[0] % dims.rank, None))
         places = creation.range_(0, count, 1)[:, None] * step + creation.range_(0, length, 1)
         return gather.gather(signal, places, axis)

@@ -86,7 +86,7 @@ def expand_dims(sp_input: Any, axis: Any = None, name: str | None = None) -> Spa
     x = as_sparse(sp_input)
     count = x.shape.rank and x.shape.rank + 1
     place = convert(-1 if axis is None else axis, dtypes.int32)
-    if count and place.spec.constant is not None:
+    if count and place.settled_spec.constant is not None:
         positive_axis(place, count)
     place %= count or movement.size(x.dense_shape) + 1
     zeros = creation.zeros([shape_of(x.indices)[0], 1], dtypes.int64)

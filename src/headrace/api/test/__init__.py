@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api.test import experimental
+from headrace.api.test._benchmark import Benchmark
 from headrace.api.test._case import TestCase
 from headrace.derivatives.checker import compute_gradient
 
 __all__ = [
+    "Benchmark",
     "TestCase",
     "compute_gradient",
     "disable_with_predicate",

@@ -104,7 +104,7 @@ def range(
 
 def _range_bound(bound: Tensor, dtype: DType) -> Tensor:
     """Inference does not follow floats through a cast, so a known bound is cast at once."""
-    if bound.dtype is not dtype and (value := bound.spec.constant) is not None:
+    if bound.dtype is not dtype and (value := bound.settled_spec.constant) is not None:
         with using_stack():
             cast = cast_to(EagerTensor(value, bound.dtype), dtype)
         return constant(cast._array, dtype)

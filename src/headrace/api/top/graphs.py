@@ -127,6 +127,8 @@ def import_graph_def(
     """
     from headrace.graph.graph_defs import import_graph
 
+    if producer_op_list is not None:
+        raise NotImplementedError("import_graph_def's producer_op_list is not implemented.")
     scope = "import" if name is None else name
     return import_graph(graph_def, input_map or {}, return_elements, scope)
 

@@ -22,6 +22,7 @@ __all__ = [
     "concat",
     "expand_dims",
     "pad",
+    "parallel_stack",
     "reshape",
     "reverse",
     "slice",
@@ -208,3 +209,8 @@ def pad(
     if constant_values is None or (type(constant_values) is int and constant_values == 0):
         return padding.pad(tensor, paddings, name=name)
     return padding.pad_v2(convert(tensor), paddings, constant_values, name=name)
+
+
+def parallel_stack(values: Any, name: str = "parallel_stack") -> Tensor:
+    """`stack` along a new first axis."""
+    return stack(values, name=name)

@@ -47,7 +47,7 @@ def top_k(
 def sort(
     values: Any, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None
 ) -> Tensor:
-    """The values in order along an axis."""
+    """The values in order along an axis. NaN counts as larger than any number."""
     return movement.identity(_sorted(values, axis, direction, False), name=name or "sort")
 
 
@@ -72,18 +72,14 @@ def _sorted(values: Any, axis: Any, direction: str, positions: bool) -> Tensor:
         perm = list(range(static_rank(x)))
         perm[along], perm[-1] = perm[-1], perm[along]
         x = movement.transpose(x, perm)
-    keys = _reversed_order(x) if direction == "ASCENDING" else x
-    result, indices = sorting.top_k(keys, count)
-    if positions:
-        result = indices
-    elif direction == "ASCENDING":
-        result = _reversed_order(result)
+    if direction == "DESCENDING":
+        result = sorting.top_k(x, count)[positions]
+    else:
+        # Reversing before and after keeps ties in order, and NaN as the largest.
+        reverse = OPS["ReverseV2"]
+        result = reverse(sorting.top_k(reverse(x, [-1]), count)[positions], [-1])
+        result = count - 1 - result if positions else result
     return result if perm is None else movement.transpose(result, perm)
-
-
-def _reversed_order(x: Tensor) -> Tensor:
-    """Its own inverse. Unlike negation, flipping an integer's bits cannot overflow."""
-    return OPS["Invert"](x) if x.dtype.is_integer else -x
 
 
 def searchsorted(

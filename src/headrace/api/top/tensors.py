@@ -28,6 +28,7 @@ __all__ = [
     "convert_to_tensor",
     "ensure_shape",
     "get_static_value",
+    "guarantee_const",
     "identity",
     "identity_n",
     "is_symbolic_tensor",
@@ -156,12 +157,15 @@ def get_static_value(tensor: Any, partial: bool = False) -> Any:
 def _followed(tensor: Tensor, depth: int = 16) -> Spec:
     """The Spec, with the value if that follows from constants at most `depth` ops away."""
     if not depth or tensor.spec.value is not None or not isinstance(tensor, SymbolicTensor):
-        return tensor.spec
+        return tensor.settled_spec
     op = tensor.op
     if op.type not in _FOLLOWED:
         return tensor.spec
     specs = fold(op.definition, [_followed(source, depth - 1) for source in op.inputs], op.attrs)
-    return specs[tensor.value_index] if specs else tensor.spec
+    if not specs:
+        return tensor.spec
+    tensor.graph.prevent_feeding(tensor)
+    return specs[tensor.value_index]
 
 
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
@@ -211,3 +215,8 @@ def _on_components(op: Op, value: Any, name: str | None) -> Any:
     if isinstance(value, CompositeTensor):
         return nest.map_structure(lambda part: op(part, name=name), value, expand_composites=True)
     return op(value, name=name)
+
+
+def guarantee_const(input: Any, name: str | None = None) -> Tensor:
+    """The tensor, with a promise to the compiler that it never changes. The promise is not used."""
+    return movement.identity(input, name=name or "GuaranteeConst")

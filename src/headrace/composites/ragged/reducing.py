@@ -29,7 +29,7 @@ def axes_of(axis: Any, rank: Any) -> list[int]:
     """The static axes that an argument names, which for None are all. The rank may be None."""
     if axis is None:
         return list(range(rank))
-    if (given := convert(axis).spec.ints() if isinstance(axis, Tensor) else axis) is None:
+    if (given := convert(axis).settled_spec.ints() if isinstance(axis, Tensor) else axis) is None:
         raise ValueError("The axes of a ragged or sparse tensor must be known while tracing.")
     listed = given if getattr(given, "ndim", isinstance(given, list | tuple | range)) else [given]
     return sorted({positive_axis(item, rank) for item in listed})

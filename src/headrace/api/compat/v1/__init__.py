@@ -20,7 +20,7 @@ _MESSAGES = {
     **dict.fromkeys(("Event", "HistogramProto", "SessionLog"), "event"),
     **dict.fromkeys(("Summary", "SummaryMetadata"), "event"),
 }
-_PLACEMENT = "~colocate_gradients_with_ops ~gate_gradients ~aggregation_method"
+_PLACEMENT = "~colocate_gradients_with_ops=False ~gate_gradients=False ~aggregation_method"
 _INHERITED = {
     **_tables.MATH,
     **_tables.ASSERTIONS,
@@ -86,10 +86,10 @@ _INHERITED = {
     "matrix_determinant": "linalg.det",
     "matrix_inverse": "linalg.inv",
     "multinomial": "random.categorical logits num_samples seed name output_dtype>dtype",
-    "norm": "norm tensor ord axis keepdims name keep_dims>keepdims",
-    "ones_like": "ones_like tensor>input dtype name ~optimize",
+    "norm": _tables.NORM,
+    "ones_like": "ones_like tensor>input dtype name ~optimize=True",
     "pad": "pad tensor paddings mode name constant_values",
-    "py_func": "numpy_function func inp Tout stateful name",
+    "py_func": "numpy_function func=... inp=... Tout=... stateful name",
     "reverse_sequence": """reverse_sequence input seq_lengths seq_axis batch_axis name
         seq_dim>seq_axis batch_dim>batch_axis""",
     "reverse_v2": "reverse",
@@ -105,7 +105,7 @@ _INHERITED = {
     "truncated_normal": "random.truncated_normal",
     "tuple": "tuple tensors name control_inputs",
     "where_v2": "where",
-    "zeros_like": "zeros_like tensor>input dtype name ~optimize",
+    "zeros_like": "zeros_like tensor>input dtype name ~optimize=True",
 }
 _inherited = inherit(__name__, _INHERITED)
 

@@ -2,12 +2,14 @@
 
 A table maps each such name to the path of the TensorFlow 2 function, followed by the old
 parameters if they differ. Among those, `old>new` is another name for a parameter, `~name` is a hint
-about performance or placement, and `!name` is not implemented. An empty entry hides a
-function of TensorFlow 2 that has the old name but another meaning.
+about performance or placement, `!name` is not implemented, and `=literal` gives a default that is
+not TensorFlow 2's (`=...` for none). An empty entry hides a function of TensorFlow 2 that has the
+old name but another meaning.
 """
 
 from __future__ import annotations
 
+import ast
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -46,13 +48,21 @@ def moved(namespace: str, names: str) -> dict[str, str]:
 
 
 def _resigned(function: Callable[..., Any], parameters: list[str]) -> Callable[..., Any]:
-    current = inspect.signature(function).parameters
-    targets = {item.lstrip("~!").partition(">")[0]: item.rpartition(">")[2] for item in parameters}
-    optional = {name: p.default for name, p in current.items() if p.default is not p.empty}
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    signature = inspect.Signature(
-        [inspect.Parameter(name, kind, default=optional.get(name)) for name in targets]
-    )
+    current, empty = inspect.signature(function).parameters, inspect.Parameter.empty
+    items = {item: literal for item, _, literal in (text.partition("=") for text in parameters)}
+    targets = {item.lstrip("~!").partition(">")[0]: item.rpartition(">")[2] for item in items}
+    listed: list[inspect.Parameter] = []
+    for (name, target), literal in zip(targets.items(), items.values(), strict=True):
+        default = None
+        if literal:
+            default = empty if literal == "..." else ast.literal_eval(literal)
+        elif target in current and [*targets.values()].count(target) == 1:
+            default = current[target].default
+        if default is empty and listed and listed[-1].default is not empty:
+            default = None
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        listed.append(inspect.Parameter(name, kind, default=default))
+    signature = inspect.Signature(listed)
 
     @wraps(function)
     def older(*args: Any, **kwargs: Any) -> Any:

@@ -5,6 +5,8 @@ from __future__ import annotations
 _REDUCING = "input_tensor axis keepdims name reduction_indices>axis keep_dims>keepdims"
 _REPORTING = "!data summarize message name"
 
+NORM = "norm tensor ord axis keepdims name keep_dims>keepdims"
+
 MATH = {
     "bincount": "math.bincount arr weights minlength maxlength dtype",
     **{
@@ -41,6 +43,8 @@ ASSERTIONS = {
     },
     "assert_near": f"debugging.assert_near x y rtol atol {_REPORTING}",
     "assert_rank": "debugging.assert_rank x rank !data ~summarize message name",
+    "assert_rank_in": "debugging.assert_rank_in x ranks !data ~summarize message name",
+    "assert_scalar": "debugging.assert_scalar tensor name message",
     "assert_rank_at_least": "debugging.assert_rank_at_least x rank !data ~summarize message name",
 }
 
@@ -60,7 +64,7 @@ STRINGS = {
     "substr": "strings.substr input pos len name unit",
 }
 
-_SEGMENT = "data indices segment_ids name num_segments"
+_SEGMENT = "data indices segment_ids name num_segments sparse_gradient"
 _REDUCTION = "sp_input axis keepdims reduction_axes>axis keep_dims>keepdims"
 SPARSE = {
     **{f"sparse_{name}": f"sparse.{name}" for name in ("mask", "maximum", "minimum", "softmax")},
@@ -70,9 +74,9 @@ SPARSE = {
     **{f"sparse_reduce_{name}": f"sparse.reduce_{name} {_REDUCTION}" for name in ("max", "sum")},
     "sparse_fill_empty_rows": "sparse.fill_empty_rows",
     "sparse_add": "sparse.add a b threshold thresh>threshold",
-    "sparse_concat": """sparse.concat axis sp_inputs name expand_nonconcat_dim>expand_nonconcat_dims
-        concat_dim>axis expand_nonconcat_dims""",
-    "sparse_split": "sparse.split sp_input num_split axis name split_dim>axis",
+    "sparse_concat": """sparse.concat axis=... sp_inputs name
+        expand_nonconcat_dim>expand_nonconcat_dims=False concat_dim>axis expand_nonconcat_dims""",
+    "sparse_split": "sparse.split !keyword_required sp_input num_split axis name split_dim>axis",
     "sparse_tensor_dense_matmul": "sparse.sparse_dense_matmul",
     "sparse_tensor_to_dense": "sparse.to_dense",
 }

@@ -164,9 +164,9 @@ def assign_sub(ref: Any, value: Any, use_locking: Any = None, name: str | None =
     return ref.assign_sub(value, name=name)
 
 
-def _scatter(method: str) -> Callable[..., Any]:
+def _scatter(method: str, locks: bool = False) -> Callable[..., Any]:
     def scatter(
-        ref: Any, indices: Any, updates: Any, use_locking: bool = False, name: str | None = None
+        ref: Any, indices: Any, updates: Any, use_locking: bool = locks, name: str | None = None
     ) -> Any:
         if "_nd_" in method:
             return getattr(ref, method)(indices, updates, name=name)
@@ -182,7 +182,7 @@ scatter_max = _scatter("scatter_max")
 scatter_min = _scatter("scatter_min")
 scatter_mul = _scatter("scatter_mul")
 scatter_sub = _scatter("scatter_sub")
-scatter_update = _scatter("scatter_update")
+scatter_update = _scatter("scatter_update", locks=True)
 scatter_nd_add = _scatter("scatter_nd_add")
 scatter_nd_sub = _scatter("scatter_nd_sub")
-scatter_nd_update = _scatter("scatter_nd_update")
+scatter_nd_update = _scatter("scatter_nd_update", locks=True)

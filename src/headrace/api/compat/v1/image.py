@@ -53,7 +53,7 @@ def _resampler(method: Any, align_corners: bool) -> Resampler:
         raise ValueError(f"The resize method {method!r} is not one of {list(_METHODS)}.")
 
     def resample(images: Tensor, size: Tensor) -> Tensor:
-        if size.spec.ints() == tuple(images.shape[1:3]):
+        if size.settled_spec.ints() == tuple(images.shape[1:3]):
             return images
         return op(images, size, align_corners=align_corners)
 

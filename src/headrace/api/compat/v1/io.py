@@ -18,5 +18,9 @@ def tf_record_iterator(path: Any, options: Any = None) -> Iterator[bytes]:
     return RecordReader(path, TFRecordOptions.get_compression_type_string(options))
 
 
+_SERIALISING = {
+    name: f"io.{name} sp_input name out_type"
+    for name in ("serialize_many_sparse", "serialize_sparse")
+}
 _QUEUES = "PaddingFIFOQueue PriorityQueue QueueBase RandomShuffleQueue"
-__getattr__ = inherit(__name__, _tables.PARSING | moved("queue", _QUEUES))
+__getattr__ = inherit(__name__, _tables.PARSING | _SERIALISING | moved("queue", _QUEUES))
