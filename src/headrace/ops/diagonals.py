@@ -352,3 +352,12 @@ def _diag_part_shape(x: Spec) -> Dims | None:
         return None
     half = len(dims) // 2
     return merge_dims(dims[:half], dims[half:], "The two halves of DiagPart's axes")
+
+
+diag.kernel(lambda x: np.diag(x.ravel()).reshape(x.shape * 2))
+
+
+@diag_part.kernel
+def _diag_part_kernel(x: Array) -> Array:
+    shape = x.shape[: x.ndim // 2]
+    return x.reshape([math.prod(shape)] * 2).diagonal().reshape(shape).copy()

@@ -28,6 +28,7 @@ from headrace.core.spec import (
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, padding, slicing
 from headrace.ops.arguments import borders_of, elements, spliced, vector_of
+from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import size_along, sizes, static_ints, static_rank
 
 
@@ -79,6 +80,15 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     places = OPS["SelectV2"]((steps < ends) | (ends < 0), ends - 1 - steps, steps)
     result = gather.gather(movement.transpose(x, order), places, 1, batch_dims=1)
     return movement.transpose(result, np.argsort(order))
+
+
+@reverse_sequence.kernel
+def _reverse_sequence_kernel(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
+    check_indices(lengths, x.shape[seq_dim] + 1, "ReverseSequence's seq_lengths")
+    steps, ends = np.arange(x.shape[seq_dim]), lengths[:, None]
+    places = np.where(steps < ends, ends - 1 - steps, steps)
+    result = np.moveaxis(x, (batch_dim, seq_dim), (0, 1))[np.arange(len(ends))[:, None], places]
+    return np.moveaxis(result, (0, 1), (batch_dim, seq_dim))
 
 
 @reverse_sequence.shape
@@ -210,6 +220,32 @@ def space_to_batch_nd(x: Tensor, block_shape: Tensor, paddings: Tensor) -> Tenso
     return _rearranged(x, fine, perm, [batch * math.prod(blocks), *grid, *dims[count:]])
 
 
+def _in_blocks(x: Array, blocks: list[int]) -> Array:
+    """A view with axes for the place in a block, the batch, the block's place, and the rest."""
+    pairs = [(size // block, block) for size, block in zip(x.shape[1:], blocks, strict=False)]
+    fine = x.reshape(len(x), *chain.from_iterable(pairs), *x.shape[1 + len(blocks) :])
+    end = 2 * len(blocks) + 1
+    return fine.transpose(*range(2, end, 2), 0, *range(1, end, 2), *range(end, fine.ndim))
+
+
+def _within(borders: Array, shape: Dims) -> tuple[slice, ...]:
+    pairs = zip(borders.tolist(), shape[1:], strict=False)
+    return slice(None), *(slice(before, size - after) for (before, after), size in pairs)
+
+
+def _space_for(x: Array, batch: int, sides: Array) -> Array:
+    shape = batch, *sides.tolist(), *x.shape[1 + len(sides) :]
+    return np.full(shape, b"" if x.dtype.hasobject else 0, x.dtype)
+
+
+@space_to_batch_nd.kernel
+def _space_to_batch_kernel(x: Array, blocks: Array, paddings: Array) -> Array:
+    space = _space_for(x, len(x), np.array(x.shape[1 : 1 + len(blocks)], int) + paddings.sum(1))
+    space[_within(paddings, space.shape)] = x
+    batches = _in_blocks(space, blocks.tolist())
+    return batches.reshape(len(x) * blocks.prod(), *batches.shape[1 + len(blocks) :])
+
+
 @space_to_batch_nd.shape
 def _space_to_batch_shape(x: Spec, block_shape: Spec, paddings: Spec) -> Dims | None:
     axes = _blocks(x, block_shape, paddings, "SpaceToBatchND")
@@ -238,6 +274,15 @@ def batch_to_space_nd(x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     whole = _rearranged(x, fine, [count, *pairs, *range(2 * count + 1, len(fine))], shape)
     before, after = slicing.unpack(_on_all_axes(crops, count, len(shape)), num=2, axis=1)
     return slicing.slice_(whole, before, shape - before - after)
+
+
+@batch_to_space_nd.kernel
+def _batch_to_space_kernel(x: Array, blocks: Array, crops: Array) -> Array:
+    sides = np.array(x.shape[1 : 1 + len(blocks)], int) * blocks
+    space = _space_for(x, len(x) // blocks.prod(), sides)
+    batches = _in_blocks(space, blocks.tolist())
+    batches[...] = x.reshape(batches.shape)
+    return space[_within(crops, space.shape)]
 
 
 @batch_to_space_nd.shape

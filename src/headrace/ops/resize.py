@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from headrace.core import dtypes
 from headrace.core.dtypes import REALS
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Op, composite_op
-from headrace.core.spec import Dims, Spec, merge_dims
+from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, gather, movement, reductions
 from headrace.ops.arguments import check_choice
@@ -120,6 +122,36 @@ def _cubic(images: Tensor, axis: _Axis, half_pixel_centers: bool) -> Tensor:
 resize_nearest_neighbor = _interpolation("ResizeNearestNeighbor", "T", _nearest)
 resize_bilinear = _interpolation("ResizeBilinear", "float32", _linear)
 resize_bicubic = _interpolation("ResizeBicubic", "float32", _cubic)
+
+
+def _step_and_places(old: int, new: int, align_corners: bool) -> tuple[np.float32, Array]:
+    ends = min(new - 1, align_corners)
+    return np.float32(old - ends) / np.float32(new - ends), np.arange(new, dtype=np.float32)
+
+
+@resize_nearest_neighbor.kernel
+def _nearest_kernel(
+    images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    for axis in 2, 1:
+        step, places = _step_and_places(images.shape[axis], int(size[axis - 1]), align_corners)
+        sources = (places + 0.5 * half_pixel_centers) * step + 0.5 * align_corners
+        images = images.take(sources.astype(np.intp), axis, mode="clip")
+    return images
+
+
+@resize_bilinear.kernel
+def _linear_kernel(
+    images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    images = images.astype(np.float32, copy=False)
+    for axis in 2, 1:
+        step, places = _step_and_places(images.shape[axis], int(size[axis - 1]), align_corners)
+        sources = (places + 0.5) * step - 0.5 if half_pixel_centers else places * step
+        ends = np.floor(sources), np.ceil(sources)
+        low, high = (images.take(end.astype(np.intp), axis, mode="clip") for end in ends)
+        images = low + (high - low) * (sources - ends[0]).reshape(-1, *[1] * (3 - axis))
+    return images
 
 
 @composite_op("ResizeArea(images: T, size: int32) -> resized_images: float32", T=REALS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from headrace.core.op import Kind, Op, composite_op
 from headrace.core.registry import OPS
 from headrace.core.spec import Array, Dims, Spec, as_shape, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, gather, movement
+from headrace.ops import creation, gather, movement, numerics
 from headrace.ops.arguments import scalar_of, slice_dims, vector_of
 from headrace.ops.coordinates import (
     addressed_dims,
     as_numpy_key,
+    check_indices,
     ignores_bad_indices,
     valid_coordinates,
 )
@@ -157,6 +159,19 @@ def into_segments(
     start = creation.fill(movement.concat([[count], inner], 0), empty)
     result = scatter(start, rows[..., None], only_where(kept, data, empty))
     return result[:num_segments] if may_be_empty else result
+
+
+def combined(combine: np.ufunc, empty: Any, data: Array, ids: Array, count: Any) -> Array:
+    """`into_segments` on arrays. Half precision is widened."""
+    data, kept = numerics.widened(data), ids >= 0
+    rows = ids[kept]
+    check_indices(rows, int(count), "An unsorted segment reduction")
+    result = np.full((int(count), *data.shape[ids.ndim :]), empty, data.dtype)
+    combine.at(result, rows, data[kept])
+    return result
+
+
+unsorted_segment_sum.kernel(partial(combined, np.add, 0))
 
 
 @unsorted_segment_sum.shape

@@ -19,7 +19,6 @@ from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, numerics, scatter, sizes
 from headrace.ops.arguments import scalar_of
 from headrace.ops.broadcasting import conjugate
-from headrace.ops.coordinates import check_indices
 
 _UNSORTED = "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> output: T"
 _COUNTABLE = INDEX | {dtypes.float32, dtypes.float64}
@@ -84,22 +83,19 @@ def unsorted_segment_min(data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
     return scatter.into_segments(scatter.tensor_scatter_min, highest, data, ids, count)
 
 
-def _combined(combine: np.ufunc, empty: Any, data: Array, ids: Array, count: Array) -> Array:
-    data, kept = numerics.widened(data), ids >= 0
-    rows = ids[kept]
-    check_indices(rows, int(count), "An unsorted segment reduction")
-    result = np.full((int(count), *data.shape[ids.ndim :]), empty, data.dtype)
-    combine.at(result, rows, data[kept])
-    return result
-
-
 @host_op("UnsortedSegmentProd" + _UNSORTED, T=NUMBERS, Tindices=INDEX, Tnumsegments=INDEX)
 def unsorted_segment_prod(data: Array, ids: Array, count: Array) -> Array:
-    return _combined(np.multiply, 1, data, ids, count)
+    return scatter.combined(np.multiply, 1, data, ids, count)
 
 
-unsorted_segment_max.kernel(lambda x, *rest: _combined(np.maximum, as_dtype(x.dtype).min, x, *rest))
-unsorted_segment_min.kernel(lambda x, *rest: _combined(np.minimum, as_dtype(x.dtype).max, x, *rest))
+@unsorted_segment_max.kernel
+def _unsorted_max_kernel(data: Array, ids: Array, count: Array) -> Array:
+    return scatter.combined(np.maximum, as_dtype(data.dtype).min, data, ids, count)
+
+
+@unsorted_segment_min.kernel
+def _unsorted_min_kernel(data: Array, ids: Array, count: Array) -> Array:
+    return scatter.combined(np.minimum, as_dtype(data.dtype).max, data, ids, count)
 
 
 @unsorted_segment_max.shape

@@ -179,6 +179,13 @@ def in_top_k(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
     return reductions.reduce_any(chosen, -1) & finite & within
 
 
+@in_top_k.kernel
+def _in_top_k_kernel(predictions: Array, targets: Array, k: Array) -> Array:
+    chosen = targets[:, None] == np.arange(predictions.shape[1])
+    score = predictions.sum(1, where=chosen, keepdims=True)
+    return chosen.any(1) & np.isfinite(predictions).all(1) & ((predictions > score).sum(1) < k)
+
+
 @in_top_k.without_gradient().shape
 def _in_top_k_shape(predictions: Spec, targets: Spec, k: Spec) -> Dims:
     k.ranked(0, "InTopKV2's k")

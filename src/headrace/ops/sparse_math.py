@@ -6,12 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INDEX, NUMBERS, REALS
+from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op, composite_op
+from headrace.core.spec import Array
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, scatter, segments, sparse
 from headrace.ops.broadcasting import conjugate
+from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import shape_of, size_along
 
 _A = "a_indices: int64, a_values: T, a_shape: int64"
@@ -171,6 +176,31 @@ def _segment_ops(name: str, power: float, allowed: Any) -> tuple[Op, Op, Op]:
         total = scatter.unsorted_segment_sum if count else segments.segment_sum
         return _shares(power, total(rows, ids, *count), ids)
 
+    def check(indices: Array, ids: Array) -> None:
+        if ids.ndim != 1 or ids.shape != indices.shape:
+            raise InvalidArgumentError(
+                f"{name} needs an id per index, not shapes {ids.shape} and {indices.shape}."
+            )
+
+    def kernel(data: Array, indices: Array, ids: Array, *count: Array, **_: bool) -> Array:
+        check(indices, ids)
+        check_indices(indices, len(data), name)
+        if not count and ids.size and (ids[0] < 0 or (ids[1:] < ids[:-1]).any()):
+            raise InvalidArgumentError(f"{name} needs sorted ids of 0 or more, but has {ids}.")
+        length = count[0] if count else ids.max(initial=-1) + 1
+        return shares(scatter.combined(np.add, 0, data[indices], ids, length), ids)
+
+    def gradient_kernel(grad: Array, indices: Array, ids: Array, count: Array) -> Array:
+        check(indices, ids)
+        check_indices(ids, len(grad), name)
+        return scatter.combined(np.add, 0, shares(grad, ids)[ids], indices, count)
+
+    def shares(rows: Array, ids: Array) -> Array:
+        if not power:
+            return rows
+        counts = np.maximum(np.bincount(ids[ids >= 0], minlength=len(rows)), 1)
+        return (rows.T / counts**power).T
+
     def gradient_body(grad: Tensor, indices: Tensor, ids: Tensor, count: Tensor) -> Tensor:
         return scatter.unsorted_segment_sum(spread(grad, ids), indices, count)
 
@@ -198,6 +228,8 @@ def _segment_ops(name: str, power: float, allowed: Any) -> tuple[Op, Op, Op]:
     )
     for op in (plain, counted):
         op.gradient("data")(gradient)
+        op.kernel(kernel)
+    backward.kernel(gradient_kernel)
     return plain, counted, backward
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,7 @@ from headrace.ops.images import (
     pixel_index,
 )
 from headrace.ops.sizes import shape_of, sizes
-from headrace.ops.window import conv_window
+from headrace.ops.window import Window, conv_window, unfold
 
 Reader = Callable[[Tensor, Tensor], Tensor]
 
@@ -221,14 +222,24 @@ def extract_image_patches(
     return movement.reshape(movement.transpose(blocks, [0, 1, 3, 2, 4, 5]), shape)
 
 
+@extract_image_patches.kernel
+def _patches_kernel(images: Array, *, ksizes: tuple[int, ...], **attrs: Any) -> Array:
+    patches = unfold(images, _patch_window(images.shape, ksizes, attrs))
+    return patches.reshape(*patches.shape[:3], math.prod(patches.shape[3:]))
+
+
+def _patch_window(dims: Dims, ksizes: tuple[int, ...], attrs: dict[str, Any]) -> Window:
+    attrs = attrs | {"dilations": attrs["rates"], "data_format": "NHWC"}
+    return conv_window("ExtractImagePatches", dims, (*ksizes[1:3], 1, 1), attrs)
+
+
 @extract_image_patches.shape
 def _patches_shape(images: Spec, *, ksizes: tuple[int, ...], **attrs: Any) -> Dims:
     name = "ExtractImagePatches"
     if len(ksizes) != 4 or min(ksizes) < 1 or (ksizes[0], ksizes[3]) != (1, 1):
         raise InvalidArgumentError(f"{name} needs ksizes like (1, rows, columns, 1), not {ksizes}.")
     dims = images.ranked(4, f"{name}'s images")
-    attrs |= {"dilations": attrs["rates"], "data_format": "NHWC"}
-    window = conv_window(name, dims, (*ksizes[1:3], 1, 1), attrs)
+    window = _patch_window(dims, ksizes, attrs)
     return dims[0], *window.output, ksizes[1] * ksizes[2] * dims[3]
 
 

@@ -196,6 +196,6 @@ def _windows(padded: Array, window: Window) -> Array:
     dims = (len(padded), *window.output, *window.size, padded.shape[-1])
     jumps = np.multiply(steps * 2, window.strides + window.dilations)
     # as_strided cannot describe bfloat16, so it is given the same bits under another type.
-    bits = padded.view(f"u{padded.itemsize}")
+    bits = padded.view(f"V{padded.itemsize}")
     view = np.lib.stride_tricks.as_strided(bits, dims, (batch_step, *jumps, channel_step))
     return view.view(padded.dtype)
