@@ -100,7 +100,7 @@ def _move_in(staging: str, anchor: str) -> None:
     replaced: list[File] = []
     last = os.path.basename(anchor)
     for directory, _, names in filesystem.walk(staging, topdown=False):
-        home = join(parent(anchor), directory[len(staging) :].lstrip("/"))
+        home = join(parent(anchor), *filter(None, directory[len(staging) :].split("/")))
         filesystem.make_directories(home)
         for name in sorted(names, key=last.__eq__):
             target = join(home, name)

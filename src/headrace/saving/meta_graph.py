@@ -155,6 +155,9 @@ def add_to_graph(
                 if item not in variables:
                     variables[item] = _variable(VariableDef.FromString(item), find)
                 graph.add_to_collection(key, variables[item])
+            elif kind == "bytes_list" and prefix:
+                # TensorFlow takes any string for a name.
+                graph.add_to_collection(key, prefix + item.decode(errors="surrogateescape"))
             elif kind != "node_list":
                 graph.add_to_collection(key, item)
             # Nodes inside old loops and branches have become parts of functions.

@@ -103,7 +103,7 @@ class ObjectGraph:
             values = self.values(number)
             tensors |= {self.key(number, name): value for name, value in values.items()}
             saved = self.add_edges(number, proto.nodes.add())
-            full_name = getattr(node, "_shared_name", "") if values else ""
+            full_name = getattr(node, "_shared_name", "") if values and not saveable_name(node) else ""
             for name in [""] if values and saveable_name(node) else values:
                 saved.attributes.add(
                     name=saveable_name(node) + name,

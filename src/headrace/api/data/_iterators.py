@@ -165,6 +165,8 @@ class Iterator(Trackable, CompositeTensor):
         flat = iterators.get_next_as_optional(self._iterator_resource, **self._attrs)
         return Optional(flat, self._element_spec)
 
+    _saveable_name = "ITERATOR"
+
     def _serialize_to_tensors(self) -> dict[str, Tensor]:
         return {"_STATE": convert(self._pass.save())}
 
@@ -199,6 +201,8 @@ class NumpyIterator(Trackable):
     def restore(self, state: Any) -> None:
         """Goes to a position that `save` gave."""
         self._restore_from_tensors({"_STATE": state})
+
+    _saveable_name = "ITERATOR"
 
     def _serialize_to_tensors(self) -> dict[str, Tensor]:
         return self._iterator._serialize_to_tensors()
