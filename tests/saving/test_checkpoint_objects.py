@@ -245,7 +245,7 @@ def test_a_manager_rotates_and_is_taken_over(fresh, monkeypatch, relative):
                 max_to_keep=2,
                 step_counter=step,
                 checkpoint_interval=2,
-                init_fn=lambda: log.append("initialised"),
+                init_fn=lambda log=log: log.append("initialised"),
             )
             log.append(manager.restore_or_initialize())
             for _ in range(6):

@@ -116,7 +116,7 @@ def test_a_second_kill_while_recovering_loses_nothing(tmp_path):
     for number in itertools.count():
         shutil.rmtree(first := tmp_path / "first", ignore_errors=True)
         overwrite(first, old)
-        assert killed(lambda: overwrite(first, new), number)  # noqa: B023
+        assert killed(lambda: overwrite(first, new), number)
         if generation_of(first / "c") == 2:
             break
     for number in range(12):

@@ -181,7 +181,7 @@ class Checkpoint(AutoTrackable):
         objects = partial(self._objects, with_slots)
         if save_path is None:
             return LoadStatus(objects)
-        path = as_path(save_path.numpy() if isinstance(save_path, Tensor) else save_path)
+        path = as_path(save_path.numpy() if isinstance(save_path, EagerTensor) else save_path)
         reader = open_checkpoint(path)
         if GRAPH_KEY not in reader.tensors:
             return NameStatus(objects, reader)

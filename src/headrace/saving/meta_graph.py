@@ -36,7 +36,11 @@ _VARIABLE_KEYS = {
 }
 # These describe Python objects of TensorFlow's that a graph can run without.
 _DROPPED_KEYS = {"cond_context", "queue_runners", GraphKeys.SAVERS, "while_context"}
-_FIELDS = {(str, bytes): "bytes_list", numbers.Integral: "int64_list", numbers.Real: "float_list"}
+_FIELDS: dict[Any, str] = {
+    (str, bytes): "bytes_list",
+    numbers.Integral: "int64_list",
+    numbers.Real: "float_list",
+}
 
 
 def export_meta_graph(

@@ -98,12 +98,15 @@ class ObjectGraph:
 
     def serialize(self) -> dict[str, Tensor]:
         """All that a checkpoint holds, by key: the values, and the graph that describes them."""
-        proto, tensors = TrackableObjectGraph(), {}
+        proto = TrackableObjectGraph()
+        tensors: dict[str, Tensor] = {}
         for number, node in enumerate(self.nodes):
             values = self.values(number)
             tensors |= {self.key(number, name): value for name, value in values.items()}
             saved = self.add_edges(number, proto.nodes.add())
-            full_name = getattr(node, "_shared_name", "") if values and not saveable_name(node) else ""
+            full_name = (
+                getattr(node, "_shared_name", "") if values and not saveable_name(node) else ""
+            )
             for name in [""] if values and saveable_name(node) else values:
                 saved.attributes.add(
                     name=saveable_name(node) + name,

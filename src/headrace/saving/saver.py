@@ -128,7 +128,8 @@ class Saver:
         if self._empty or executing_eagerly():
             return
         with name_scope(self._name):
-            default = convert(self._filename)
+            with name_scope("filename"):
+                default = convert(self._filename)
             path = OPS["PlaceholderWithDefault"](default, shape=TensorShape(()), name="Const")
             with graph.control_dependencies([self._save(path)]):
                 saved = OPS["Identity"](path, name="control_dependency")
@@ -187,7 +188,8 @@ class Saver:
     ) -> str | None:
         """Writes a checkpoint, with the step appended to its prefix, and returns the prefix."""
         self._check_built()
-        path, state_name = as_path(save_path), latest_filename or "checkpoint"
+        path: str = as_path(save_path)
+        state_name = latest_filename or "checkpoint"
         if "/" in state_name:
             raise ValueError(f"latest_filename must be a plain name, not {state_name}.")
         directory = filesystem.parent(path)

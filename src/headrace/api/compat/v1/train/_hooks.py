@@ -128,7 +128,8 @@ class StopAtStepHook(_StepHook):
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._count is not None:
-            self._count, self._last = None, self._step(session) + self._count
+            self._last = self._step(session) + self._count
+            self._count = None
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
         if self._step(run_context.session) >= self._last:
