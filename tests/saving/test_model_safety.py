@@ -88,6 +88,22 @@ def test_reading_stays_inside_the_folder(tmp_path):
     assert tf.saved_model.load(folder, options=TRUSTED).run(str(secret)) == b"secret"
 
 
+def test_datasets_are_checked_before_they_start(tmp_path):
+    def count(dataset):
+        return dataset.prefetch(1).reduce(0, lambda total, _: total + 1)
+
+    lines = saved(tmp_path / "lines", lambda path: count(tf.data.TextLineDataset(path)))
+    for folder in tmp_path, lines:
+        (folder / "text").write_text("a\nb\n")
+    assert tf.saved_model.load(lines).run(str(lines / "text")) == 2
+    with refused("TextLineDataset"):
+        tf.saved_model.load(lines).run(str(tmp_path / "text"))
+    cached = saved(tmp_path / "cached", lambda path: count(tf.data.Dataset.range(3).cache(path)))
+    assert tf.saved_model.load(cached).run("") == 3
+    with refused("CacheDataset"):
+        tf.saved_model.load(cached).run(str(cached / "cache"))
+
+
 def test_listing_stays_inside_the_folder(tmp_path):
     match = tf.saved_model.load(saved(tmp_path / "model", tf.io.matching_files)).run
     assert len(match(str(tmp_path / "model" / "*.pb"))) == 2

@@ -355,3 +355,13 @@ def test_what_cannot_be_saved(system, request, tmp_path):
         tf.saved_model.save(model, folder, tf.function(lambda: stray + 1, input_signature=[]))
     with pytest.raises(OSError):
         tf.saved_model.load(folder)
+
+
+def test_a_one_shot_iterator_keeps_its_place(reference, tmp_path):
+    v1 = reference.compat.v1
+    with v1.Session(graph=reference.Graph()) as session:
+        step = v1.placeholder("int64", [])
+        item = v1.data.make_one_shot_iterator(v1.data.Dataset.range(5)).get_next()
+        v1.saved_model.simple_save(session, str(tmp_path), {"step": step}, {"y": item * step})
+    serve = headrace.saved_model.load(tmp_path).signatures["serving_default"]
+    assert [int(serve(step=2)["y"]) for _ in range(3)] == [0, 2, 4]

@@ -149,7 +149,7 @@ def _encoded(results: Mapping[str, Array], path: str) -> bytes:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array, allow_pickle=False)
     elif len(results) == 1:
-        np.save(buffer, *results.values(), allow_pickle=False)  # type: ignore[call-arg]
+        np.save(buffer, next(iter(results.values())), allow_pickle=False)
     else:
         raise UsageError(f"A .npy file holds one array, but there are {list(results)}. Use .npz.")
     return buffer.getvalue()

@@ -18,6 +18,8 @@ from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_fa
 # The classes are made at run time, so a type checker knows none of their fields.
 Message: TypeAlias = Any
 
+LARGEST_MESSAGE = (1 << 31) - 1
+
 _PACKAGE = "tensorflow"
 _FIELD = re.compile(r"(\d+) (\w+) (?:(\w+)->)?([\w.]+)(\[\])?(?: @(\w+))?( unpacked)?")
 _Field = descriptor_pb2.FieldDescriptorProto

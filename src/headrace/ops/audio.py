@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -110,20 +111,30 @@ def mfcc(
     dct_coefficient_count: int = 13,
 ) -> Array:
     """Mel-frequency cepstral coefficients, from squared magnitudes."""
-    import scipy.fft
+    if sample_rate < 1 or power.shape[-1] < 2:
+        raise ValueError(f"There is no spectrum of shape {power.shape} at a rate of {sample_rate}.")
+    limits, bands = (lower_frequency_limit, upper_frequency_limit), filterbank_channel_count
+    weights, cosines = _mfcc_matrices(power.shape[-1], int(sample_rate), *limits, bands)
+    # These products are too small for BLAS, whose threads would then spin against the compiler's.
+    energies = np.einsum("...i,ji", np.sqrt(power, dtype=np.float64), weights)
+    logs = np.log(np.maximum(energies, _QUIETEST))
+    return np.einsum("...i,ji", logs, cosines[:dct_coefficient_count])
+
+
+@lru_cache(maxsize=8)
+def _mfcc_matrices(
+    bins: int, rate: int, low: float, high: float, bands: int
+) -> tuple[Array, Array]:
+    """A row of weights for each band, and a row of the cosine transform for each coefficient."""
 
     def mel(hertz: Any) -> Any:
         return 1127 * np.log1p(hertz / 700)
 
-    if sample_rate < 1 or power.shape[-1] < 2:
-        raise ValueError(f"There is no spectrum of shape {power.shape} at a rate of {sample_rate}.")
-    low, high, bands = lower_frequency_limit, upper_frequency_limit, filterbank_channel_count
-    bins, spacing = np.arange(power.shape[-1]), sample_rate / 2 / (power.shape[-1] - 1)
+    spacing, steps = rate / 2 / (bins - 1), np.arange(bands)
     edges, width = np.linspace(mel(low), mel(high), bands + 2, retstep=True)
-    weights = np.maximum(1 - abs(mel(bins * spacing)[:, None] - edges[1:-1]) / width, 0)
-    weights[: int(1.5 + low / spacing)] = 0
-    logs = np.log(np.maximum(np.sqrt(power, dtype=np.float64) @ weights, _QUIETEST))
-    return scipy.fft.dct(logs)[..., :dct_coefficient_count] / np.sqrt(2 * bands)
+    weights = np.maximum(1 - abs(mel(np.arange(bins) * spacing) - edges[1:-1, None]) / width, 0)
+    weights[:, : int(1.5 + low / spacing)] = 0
+    return weights, np.cos(np.pi / bands * np.outer(steps, steps + 0.5)) * np.sqrt(2 / bands)
 
 
 @mfcc.shape

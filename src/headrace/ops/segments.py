@@ -199,3 +199,20 @@ def _bucketize_shape(x: Spec, *, boundaries: tuple[float, ...]) -> Dims | None:
     if list(boundaries) != sorted(boundaries):
         raise InvalidArgumentError(f"Bucketize needs sorted boundaries, but has {boundaries}.")
     return x.dims
+
+
+@host_op(
+    "BoostedTreesBucketize(float_values: num_features*float32, "
+    "bucket_boundaries: num_features*float32) -> buckets: num_features*int32"
+)
+def boosted_trees_bucketize(features: list[Array], boundaries: list[Array]) -> list[Array]:
+    """For each feature's values, the first boundary that is not below them, or else the last."""
+    pairs = zip(features, boundaries, strict=True)
+    return [np.searchsorted(edges[:-1], values) for values, edges in pairs]
+
+
+@boosted_trees_bucketize.without_gradient().shape
+def _boosted_trees_bucketize_shape(features: list[Spec], boundaries: list[Spec]) -> list[Dims]:
+    for edges in boundaries:
+        edges.ranked(1, "BoostedTreesBucketize's boundaries")
+    return [values.ranked(1, "BoostedTreesBucketize's values") for values in features]

@@ -154,8 +154,12 @@ def _resolved(old: Dims, new: Dims) -> Dims:
 def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Any]:
     """The coordinates of the same elements in another shape."""
     sizes = _resolved(tuple(shape.tolist()), tuple(new_shape.tolist()))
-    places = (indices * _strides(shape)).sum(1, keepdims=True)
-    return places // _strides(sizes) % np.maximum(np.array(sizes, np.int64), 1), sizes
+    places, moved = indices @ _strides(shape), np.empty((len(indices), len(sizes)), np.int64)
+    # NumPy divides far faster by one number than by a short row of them.
+    for axis, size in reversed(list(enumerate(sizes))):
+        outer = places // max(size, 1)
+        moved[:, axis], places = places - outer * max(size, 1), outer
+    return moved, sizes
 
 
 def _strides(shape: Any) -> Array:

@@ -141,6 +141,15 @@ def destroy_resource_op(handle: Array, *, ignore_lookup_error: bool = True) -> N
 destroy_resource_op.without_gradient()
 
 
+@host_op("DisableCopyOnRead(resource: resource)", stateful=True)
+def disable_copy_on_read(handle: Array) -> None:
+    """Asks that reading not copy the value, which here it never does."""
+    cell_of(handle)
+
+
+disable_copy_on_read.without_gradient()
+
+
 @composite_op("VariableShape(input: resource) -> output: out_type", stateful=True, out_type=INDEX)
 def variable_shape(handle: Tensor, *, out_type: DType = dtypes.int32) -> Tensor:
     """The shape of the variable's value now."""

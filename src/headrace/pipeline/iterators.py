@@ -147,6 +147,22 @@ def iterator(
     return boxed(Pass())
 
 
+@_scalar
+@host_op("OneShotIterator() -> handle: resource", stateful=True)
+def one_shot_iterator(
+    *,
+    dataset_factory: FuncGraph,
+    output_types: tuple[DType, ...],
+    output_shapes: tuple[TensorShape, ...],
+    container: str = "",
+    shared_name: str = "",
+) -> Array:
+    """An iterator that lasts as long as the session, over the dataset that a function makes."""
+    reading = Pass()
+    reading.begin(plan_in(dataset_factory.run([])[0]))
+    return boxed(reading)
+
+
 @host_op("MakeIterator(dataset: variant, iterator: resource)", stateful=True)
 def make_iterator(dataset: Array, handle: Array, *, _once: bool = False) -> None:
     """Points the iterator at the start of the dataset; with `_once`, only if it has none."""

@@ -31,5 +31,12 @@ SAMPLES = (
     Sample("DenseBincount", input=[-1], size=4, weights=NO_WEIGHTS, raises=InvalidArgumentError),
     Sample("Bincount", arr=[[1, 1], [0, 7]], size=3, weights=NO_WEIGHTS),
     Sample("Bucketize", input=[-1.0, 0.0, 0.5, 9.0], boundaries=[0.0, 1.0]),
+    Sample(
+        "BoostedTreesBucketize",
+        float_values=[[-1.0, 0.0, 0.5, 1.0, 9.0], [2.0, 5.0]],
+        bucket_boundaries=[[0.0, 1.0, 3.0], [4.0]],
+        expect=[[0, 0, 1, 1, 2], [0, 0]],
+        unlike_tensorflow="it has dropped the kernel, which old tf.Transform graphs need",
+    ),
     Sample("Bucketize", input=[1.0], boundaries=[1.0, 0.0], raises=InvalidArgumentError),
 )

@@ -140,7 +140,9 @@ class _Writer:
                 self._describe_variable(node, proto.variable)
             case Asset():
                 proto.asset.asset_file_def_index = len(self.meta.asset_file_def)
-                name = layout.asset_name(filesystem.as_path(node.asset_path.numpy()), self.assets)
+                name = layout.asset_name(
+                    filesystem.as_path(node.asset_path._array.item()), self.assets
+                )
                 fed = self._session.sources[number].outputs[0].name
                 self.meta.asset_file_def.add(filename=name, tensor_info={"name": fed})
             case TrackableResource():

@@ -12,21 +12,19 @@ from google.protobuf.message import DecodeError
 from headrace.core.errors import DataLossError, NotFoundError
 from headrace.formats import bundle, commits, filesystem
 from headrace.formats.filesystem import join
-from headrace.formats.protos import Message, message_class
+from headrace.formats.protos import LARGEST_MESSAGE, Message, message_class
 from headrace.graph.freezing import VARIABLE_OPS
 from headrace.saving.models import fingerprints, names
 
 SavedModel = message_class("saved_model", "SavedModel")
 AssetFileDef = message_class("meta_graph", "AssetFileDef")
 
-_LARGEST_MESSAGE = (1 << 31) - 1
-
 
 class DamagedModelError(DataLossError, OSError):
     """A model's file makes no sense. TensorFlow raises OSError for one that it cannot parse."""
 
     def __init__(self, path: str, reason: object) -> None:
-        super().__init__(f"{path} is truncated, altered or not a SavedModel: {reason}")
+        super().__init__(f"{path} is truncated, altered or of another format: {reason}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DataLossError, (self.message,)
@@ -67,7 +65,7 @@ def contains_saved_model(export_dir: Any) -> bool:
 
 def read_file(folder: str, name: str) -> bytes:
     with commits.open_read(join(folder, name), anchor(folder)) as file:
-        if file.size() > _LARGEST_MESSAGE:
+        if file.size() > LARGEST_MESSAGE:
             raise DamagedModelError(file.path, "it is larger than any protocol buffer.")
         return file.read()
 

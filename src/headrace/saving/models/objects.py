@@ -20,7 +20,7 @@ from headrace.core.trackable import DictWrapper, ListWrapper, Trackable
 from headrace.core.variable import Variable, VariableAggregation, VariableSynchronization
 from headrace.formats import bundle
 from headrace.formats.protos import Message
-from headrace.formats.tensors import decode_dtype, decode_tensor
+from headrace.formats.tensors import decode_dtype
 from headrace.graph.calls import call_graph
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.importing import Builder
@@ -68,7 +68,7 @@ class Objects(ModelLibrary):
         for resource in resources:
             resource._initialize()
         if options.experimental_load_function_aliases:
-            vars(root)["function_aliases"] = aliases = {}
+            aliases = vars(root).setdefault("function_aliases", {})
             for name, alias in sorted(self.meta.meta_info_def.function_aliases.items()):
                 aliases.setdefault(alias, []).append(self.trace(name))
         return root
@@ -154,8 +154,7 @@ class Objects(ModelLibrary):
             return made.resource_handle
         if made is None:
             tensor = self._constants[proto.constant.operation].attr["value"].tensor
-            made = EagerTensor(decode_tensor(tensor), decode_dtype(tensor.dtype))
-            self.objects[number] = made
+            made = self.objects[number] = structures.constant(tensor)
         return convert(made)
 
     @cached_property
@@ -226,7 +225,7 @@ class _Trace(LoadedTrace):
             return super().flat_names
         return [self.keywords[place] for place in places]
 
-    def _fill(self, graph: FuncGraph, inputs: list[Tensor]) -> Any:
+    def _fill(self, graph: FuncGraph, inputs: list[Any]) -> Any:
         objects = self._library
         inputs += [graph.capture(objects.captured(n, graph)) for n in self._saved.bound_inputs]
         return packed(self.structured_outputs, objects.inline(self._saved_name, graph, inputs))

@@ -51,7 +51,7 @@ class _Stateful:
     _self_saveables: dict[str, tuple[Any, Any]]
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
-        values = {}
+        values: dict[str, Any] = {}
         for name, (save, _) in self._self_saveables.items():
             values |= self._records(name, save) if name else save()
         return values

@@ -47,7 +47,7 @@ class Sandbox:
             deed = "write a file"
         if deed is not None:
             return replaced_kernel(op, lambda *inputs, **attrs: warden.refuse(deed))
-        if all(arg.fixed is not dtypes.string for arg in op.signature.inputs):
+        if not _may_open_files(op):
             return op
         twin = _twin(op)
         twin.numpy_kernel = op.numpy_kernel and warden.watching(op, op.numpy_kernel)
@@ -66,11 +66,7 @@ class Sandbox:
     def check_asset(self, path: str) -> None:
         """Its path is handed to the program, and saving the model again copies what it holds."""
         if not self.trusted:
-            warden = _Warden(self, "Loading it")
-            warden.check_read(path)
-            for directory, folders, files in os.walk(local_path(path) or ""):
-                for name in *folders, *files:
-                    warden.check_read(os.path.join(directory, name))
+            _Warden(self, "Loading it").check_tree(path)
 
     def contains(self, path: str) -> bool:
         if self._root is None:
@@ -97,6 +93,13 @@ class _Warden:
         if not self._sandbox.contains(path):
             self.refuse(f"read {path!r}, which is not inside its folder or is a link out of it")
 
+    def check_tree(self, path: str) -> None:
+        """For a path that will be opened unwatched, and may be a directory with links in it."""
+        self.check_read(path)
+        for directory, folders, files in os.walk(local_path(path) or ""):
+            for name in *folders, *files:
+                self.check_read(os.path.join(directory, name))
+
     def refuse(self, deed: str) -> NoReturn:
         raise PermissionDeniedError(
             f"The model in {self._sandbox.folder} is not trusted. {self._actor} would {deed}. "
@@ -114,7 +117,7 @@ class _Warden:
                 for path in filter(None, np.ravel(inputs[place])):
                     if op.name.startswith("CacheDataset"):
                         self.refuse("write a file")
-                    self.check_read(filesystem.as_path(path))
+                    self.check_tree(filesystem.as_path(path))
             token = WARDEN.set(self)
             try:
                 return kernel(*inputs, **attrs)
@@ -122,6 +125,12 @@ class _Warden:
                 WARDEN.reset(token)
 
         return watched
+
+
+def _may_open_files(op: Op) -> bool:
+    signature = op.signature
+    has_text = any(arg.fixed is dtypes.string for arg in (*signature.inputs, *signature.outputs))
+    return has_text or any(name.endswith("_file") for name in signature.declared)
 
 
 def _twin(op: Op) -> Op:

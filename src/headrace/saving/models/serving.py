@@ -77,7 +77,7 @@ def wrapped(trace: ConcreteFunction) -> ConcreteFunction:
 
 def output_specs(outputs: Any) -> Any:
     """A spec in place of each tensor of a trace's results, named by its place in them."""
-    specs = []
+    specs: list[Any] = []
     for path, leaf in nest.flatten_with_paths(outputs):
         if isinstance(leaf, Tensor):
             specs.append(TensorSpec(leaf.shape, leaf.dtype, "/".join(map(str, path)) or None))

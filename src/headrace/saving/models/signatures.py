@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from headrace.core import nest
-from headrace.core.tensor import Tensor
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import CompositeTensor
 from headrace.formats.protos import Message, message_class
@@ -71,7 +70,7 @@ def tensor_names(infos: Mapping[str, Message]) -> list[str]:
     return [name for key in sorted(infos) for name in component_names(infos[key])]
 
 
-def value_of(info: Message, find: Callable[[str], Tensor]) -> Any:
+def value_of(info: Message, find: Callable[[str], Any]) -> Any:
     """The tensor or composite tensor, given a way to find each tensor by its name."""
     parts = list(map(find, component_names(info)))
     match info.WhichOneof("encoding"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import inspect
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from importlib import import_module
@@ -17,7 +18,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.core.variable import VariableSpec
-from headrace.formats.protos import Message, message_class
+from headrace.formats.protos import LARGEST_MESSAGE, Message, message_class
 from headrace.formats.tensors import decode_dtype, decode_tensor, encode_shape, encode_tensor
 
 StructuredValue = message_class("structures", "StructuredValue")
@@ -66,8 +67,9 @@ def encode(value: Any) -> Message:
 def _field(value: Any) -> dict[str, Any]:
     if value is None:
         return {"none_value": {}}
+    is_huge = isinstance(value, int) and not -(1 << 63) <= value < 1 << 63
     for kind, name in _SCALARS.items():
-        if isinstance(value, kind) and (kind is not int or -(1 << 63) <= value < 1 << 63):
+        if isinstance(value, kind) and not is_huge:
             return {name: value}
     match value:
         case TensorShape():
@@ -125,9 +127,9 @@ def decode(proto: Message) -> Any:
         case "type_spec_value":
             return decode_spec(value)
         case "tensor_value":
-            return EagerTensor(decode_tensor(value), decode_dtype(value.dtype))
+            return constant(value)
         case "numpy_value":
-            return decode_tensor(value)
+            return constant(value)._array
         case "list_value":
             return list(map(decode, value.values))
         case "tuple_value":
@@ -138,6 +140,14 @@ def decode(proto: Message) -> Any:
             made = _named_tuple(value.name, tuple(pair.key for pair in value.values))
             return made(*(decode(pair.value) for pair in value.values))
     return value
+
+
+def constant(proto: Message) -> EagerTensor:
+    """A TensorProto may list one element for all, so its shape alone must not set what is spent."""
+    shape, dtype = [dim.size for dim in proto.tensor_shape.dim], decode_dtype(proto.dtype)
+    if math.prod(shape) * dtype.numpy.itemsize > LARGEST_MESSAGE:
+        raise ValueError(f"no file could hold a constant of shape {shape}.")
+    return EagerTensor(decode_tensor(proto), dtype)
 
 
 def decode_spec(proto: Message) -> TypeSpec:
