@@ -242,7 +242,7 @@ class Saver:
         if self._empty:
             return
         if save_path is None or not checkpoint_state.checkpoint_exists(save_path):
-            raise ValueError(f"There is no checkpoint at {save_path}.")
+            raise ValueError(f"There is no checkpoint at {save_path!r}.")
         if not self.saver_def.restore_op_name:
             self._restore(as_path(save_path))
         elif isinstance(sess, Session):
