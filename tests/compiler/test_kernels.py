@@ -130,5 +130,5 @@ def test_other_processors(target, instruction, monkeypatch):
     scores = np.exp(a.astype(float) @ b)
     actual = run(lambda a, b: tf.nn.softmax(a @ b), a, b)
     np.testing.assert_allclose(actual, scores / scores.sum(1, keepdims=True), atol=1e-5)
-    assembly = "".join(jit.machine(target).emit_assembly(jit.parsed(t, target)) for t in texts)
+    assembly = "".join(jit.assembly(t, target) for t in texts)
     assert instruction in assembly

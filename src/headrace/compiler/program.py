@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from headrace.compiler import debug
 from headrace.compiler.lowering.context import HANDLERS
 from headrace.compiler.segment import Segment, StuckError
 from headrace.compiler.values import NATIVE_DTYPES
@@ -56,6 +57,8 @@ class Program:
         start = 0
         for native, run in groupby(self._operations, _may_be_native):
             start = self._add_piece(start, start + len(list(run)), native)
+        for name in sorted({op.type for op in self._operations if not _may_be_native(op)}):
+            debug.show("graph", f"{name} ends a region: it runs on the host".__str__)
         self._whole: Segment | None = None
         if len(self._pieces) == 1 and self._pieces[0].segment:
             self._whole = Segment(self._operations, self._inputs, self._outputs, self._patience)

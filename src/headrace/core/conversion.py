@@ -106,8 +106,11 @@ def _from_tensor_like(value: Any, dtype: DType | None, hint: DType | None) -> Te
     if hasattr(type(value), "_type_spec"):
         raise ValueError(f"A dense tensor is needed here, not a {type(value).__name__}.")
     if isinstance(value, list | tuple) and (first := _first_tensor(value)) is not None:
-        target = dtype or convert(first).dtype
+        own = convert(first).dtype
+        target = dtype or own
         items = [convert(item, None if is_tensor_like(item) else target) for item in value]
+        if target is not own and target.kind in _MAY_BECOME[own.kind].strip("O"):
+            items = [x if x.dtype is target else OPS["Cast"](x, DstT=target) for x in items]
         return OPS["Pack"](items)
     return None
 

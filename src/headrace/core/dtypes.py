@@ -25,10 +25,10 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         """The dtype of the arrays that hold such elements."""
-        if self.name == "bfloat16":
+        if self in _NOT_NUMPYS:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self.name))
         if self.is_quantized:
             raise NotImplementedError(f"Tensors of {self.name} are not implemented.")
         return np.dtype(object if self.kind == "O" else self.name)
@@ -91,7 +91,7 @@ class DType:
         return 0, self.max if self.is_integer else 1
 
     def _range(self) -> Any:
-        if self is bfloat16:
+        if self in _NOT_NUMPYS:
             import ml_dtypes
 
             return ml_dtypes.finfo(self.numpy)
@@ -168,6 +168,8 @@ resource = _define("resource", 20, "O", 1)
 variant = _define("variant", 21, "O", 1)
 uint32 = _define("uint32", 22, "u", 4)
 uint64 = _define("uint64", 23, "u", 8)
+float8_e5m2 = _define("float8_e5m2", 24, "f", 1)
+float8_e4m3fn = _define("float8_e4m3fn", 25, "f", 1)
 # Programs compare dtypes with these, but no op takes them.
 qint8 = _define("qint8", 11, "q", 1)
 quint8 = _define("quint8", 12, "q", 1)
@@ -187,4 +189,8 @@ COMPLEX = frozenset({complex64, complex128})
 INEXACT = FLOATS | COMPLEX
 REALS = INTEGERS | FLOATS
 NUMBERS = REALS | COMPLEX
-ALL = NUMBERS | BOOL | STRING | {resource, variant}
+# These can be stored, moved and cast, but there is no arithmetic on them.
+FLOAT8 = frozenset({float8_e5m2, float8_e4m3fn})
+ALL = NUMBERS | FLOAT8 | BOOL | STRING | {resource, variant}
+
+_NOT_NUMPYS = FLOAT8 | {bfloat16}

@@ -69,6 +69,12 @@ class Tensor(Operators, TensorLike):
             "Use tf.cond or tf.while_loop, or let AutoGraph convert the enclosing function."
         )
 
+    def __int__(self) -> int:
+        """Keras takes int() of whatever tf.get_static_value knows, and ours knows more."""
+        if self.shape.rank != 0 or (known := self.spec.constant) is None:
+            raise TypeError(f"{self!r} is not a scalar whose value is known yet.")
+        return int(known)
+
     def __len__(self) -> int:
         if self.shape.rank == 0:
             raise TypeError("A scalar tensor has no length.")

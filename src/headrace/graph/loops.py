@@ -87,6 +87,9 @@ class LoopVariable:
         tensors = []
         for index, leaf in enumerate(nest.flatten(result)):
             spec, path = self.specs[index], self.paths[index]
+            if getattr(spec, "_element_spec", ...) is None:
+                # Keras starts from an optional of no type, and gives it one as the body is traced.
+                spec = carried_spec(self.leaves[index])
             leaf = as_carried(leaf, path, getattr(spec, "dtype", None))
             self.specs[index] = _kept_spec(spec, leaf, path)
             tensors += components(leaf)

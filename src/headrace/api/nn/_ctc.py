@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from headrace.api.math import reduce_logsumexp, reduce_sum
 from headrace.api.top.creation import sequence_mask
 from headrace.composites.ragged import RaggedTensor
 from headrace.composites.sparse import SparseTensor
@@ -12,7 +13,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
-from headrace.ops import creation, ctc, elementwise, gather, movement, sizes
+from headrace.ops import ctc, elementwise, gather, movement, sizes
 
 
 def ctc_loss(
@@ -39,8 +40,8 @@ def ctc_loss(
             )
             labels, label_length = rows.to_tensor(), rows.row_lengths()
         given = convert(logits)
-        logits = elementwise.widened(
-            given if logits_time_major else movement.transpose(given, [1, 0, 2])
+        logits = elementwise.cast_to(
+            given if logits_time_major else movement.transpose(given, [1, 0, 2]), dtypes.float64
         )
         labels, label_length, logit_length = (
             elementwise.cast_to(convert(x), dtypes.int32)
@@ -48,18 +49,17 @@ def ctc_loss(
         )
         count = sizes.size_along(logits, 2)
         blank = convert(0 if blank_index is None else blank_index, dtypes.int32) % count
-        # The op's blank is the last class, so the two change places.
-        classes = creation.range_(0, count, 1)
-        order = elementwise.select(elementwise.equal(classes, blank), count - 1, classes)
-        order = elementwise.select(elementwise.equal(classes, count - 1), blank, order)
+        # The op's blank is a last class that no label may name, so the blank is copied there.
+        extended = movement.concat([logits, gather.gather(logits, [blank], 2)], 2)
         indices = gather.where(sequence_mask(label_length, sizes.size_along(labels, 1)))
-        values = gather.gather(order, gather.gather_nd(labels, indices), 0)
+        values = gather.gather_nd(labels, indices)
         loss, _ = ctc.ctc_loss(
-            gather.gather(logits, order, 2),
-            indices,
-            values,
-            logit_length,
-            ignore_longer_outputs_than_inputs=not is_sparse,
+            extended, indices, values, logit_length, ignore_longer_outputs_than_inputs=not is_sparse
         )
-        loss = elementwise.select(label_length > logit_length, math.inf, loss)
+        # The copy takes a share of each step's probability, which is given back here.
+        shares = reduce_logsumexp(extended, 2) - reduce_logsumexp(logits, 2)
+        counted = sequence_mask(logit_length, sizes.size_along(logits, 0))
+        excess = reduce_sum(elementwise.select(counted, movement.transpose(shares, [1, 0]), 0), 1)
+        impossible = (label_length > logit_length) | elementwise.is_inf(loss)
+        loss = elementwise.select(impossible, math.inf, loss - excess)
         return elementwise.cast_to(loss, given.dtype)

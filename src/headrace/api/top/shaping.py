@@ -13,7 +13,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Spec, broadcast_dims, dims_of
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, movement, padding, permuting, slicing
+from headrace.ops import creation, elementwise, movement, padding, permuting, slicing
 
 __all__ = [
     "broadcast_dynamic_shape",
@@ -41,6 +41,11 @@ def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
     vector = convert(shape, hint=dtypes.int32)
     if vector.ndim == 0:
         raise ValueError(f"tf.reshape needs a list of sizes, not the scalar {shape}.")
+    if vector.dtype.is_floating and isinstance(shape, list | tuple):
+        # TensorFlow casts sizes that are tensors of any type, which Keras relies on.
+        vector = convert(
+            [elementwise.cast_to(n, dtypes.int32) if isinstance(n, Tensor) else n for n in shape]
+        )
     return movement.reshape(convert(tensor), vector, name=name)
 
 

@@ -18,7 +18,7 @@ from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Array, Spec
 from headrace.core.state import state, using_stack
-from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
+from headrace.core.tensor import EagerTensor, Tensor, TensorLike, executing_eagerly
 from headrace.core.type_spec import CompositeTensor
 from headrace.graph.graph import SymbolicTensor
 from headrace.ops import movement
@@ -129,7 +129,7 @@ def register_tensor_conversion_function(
 
 def is_tensor(x: Any) -> bool:
     """Whether ops take the value as it is: a dense, sparse or ragged tensor, or a variable."""
-    return is_tensor_like(x) or getattr(x, "is_tensor_like", False)
+    return isinstance(x, TensorLike) or getattr(x, "is_tensor_like", False)
 
 
 def is_symbolic_tensor(tensor: Any) -> bool:

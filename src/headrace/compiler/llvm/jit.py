@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -36,11 +37,18 @@ def machine(target: Target, effort: int = 2) -> Any:
     )
 
 
-def parsed(text: str, target: Target) -> Any:
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple = target.triple
-    module.verify()
-    return module
+@contextmanager
+def parsed(text: str, target: Target) -> Iterator[Any]:
+    """The module has to be freed before its context, an order that garbage collection ignores."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple = target.triple
+        module.verify()
+        yield module
+
+
+def assembly(text: str, target: Target, effort: int = 2) -> str:
+    with parsed(text, target) as module:
+        return machine(target, effort).emit_assembly(module)
 
 
 @cache
@@ -51,11 +59,12 @@ def _linker() -> Any:
 def _object_code(text: str, effort: int) -> bytes:
     target = host()
     debug.show("llvm", lambda: text)
-    debug.show("asm", lambda: machine(target, effort).emit_assembly(parsed(text, target)))
+    debug.show("asm", lambda: assembly(text, target, effort))
     key = f"{llvmlite.__version__} {target} {_X86_TUNING} {effort}\n{text}"
     name = hashlib.sha256(key.encode()).hexdigest()
     if (code := disk.read(name)) is None:
-        code = machine(target, effort).emit_object(parsed(text, target))
+        with parsed(text, target) as module:
+            code = machine(target, effort).emit_object(module)
         disk.write(name, code)
     return code
 
