@@ -53,7 +53,7 @@ def _anchor(prefix: str) -> str:
 
 
 def exists(prefix: str) -> bool:
-    return filesystem.exists(commits.current(index_path(prefix), _anchor(prefix)))
+    return commits.exists(index_path(prefix), _anchor(prefix))
 
 
 def remove(prefix: str) -> None:

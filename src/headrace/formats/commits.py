@@ -65,6 +65,11 @@ def current(path: str, anchor: str) -> str:
     return next(filter(filesystem.exists, _staged_twins(path, anchor)), path)
 
 
+def exists(path: str, anchor: str) -> bool:
+    """Whether the set has this file, even while a save moves it."""
+    return any(map(filesystem.exists, [*_staged_twins(path, anchor), path]))
+
+
 def open_read(path: str, anchor: str) -> File:
     """Opens the current version of a file of the set, even while a save moves it."""
     for twin in _staged_twins(path, anchor):

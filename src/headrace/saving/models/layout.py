@@ -55,7 +55,9 @@ def variables_prefix(folder: str) -> str:
 def graph_file(folder: str) -> str | None:
     """The name of the model's binary or text file, if the folder has one."""
     candidates = names.SAVED_MODEL_FILENAME_PB, names.SAVED_MODEL_FILENAME_PBTXT
-    return next((name for name in candidates if filesystem.exists(current(folder, name))), None)
+    return next(
+        (name for name in candidates if commits.exists(join(folder, name), anchor(folder))), None
+    )
 
 
 def contains_saved_model(export_dir: Any) -> bool:
