@@ -32,6 +32,9 @@ CASES = ("small-eager", "small-compiled", "large-eager", "large-compiled")
 GROWTH, LARGE, SLOW = 4, 1 << 18, 0.004
 # Each system is called for this many seconds in each of its turns.
 TURN, TURNS = 0.003, 3
+# Inputs that give the shape of a result, and those that are data but have no batch axis.
+SHAPES = ("dims", "orig_input_shape", "shape")
+SEEDS = ("counter", "key", "seed")
 
 Call = Callable[[], Any]
 Clock = Callable[[], float]
@@ -51,22 +54,30 @@ def is_data(sample: Sample) -> list[bool]:
 def repeated(sample: Sample, places: list[int], times: int) -> Sample:
     position = iter(range(len(sample.inputs)))
 
-    def repeat(_: Any, x: Any) -> Any:
+    def repeat(arg: Any, x: Any) -> Any:
         if next(position) not in places:
             return x
+        if arg.name in SHAPES:
+            sizes = np.asarray(x)
+            sizes[0] *= times
+            return EagerTensor(sizes, x.dtype)
         return EagerTensor(np.repeat(np.asarray(x), times, 0), x.dtype)
 
     return sample.with_inputs(repeat)
 
 
 def growing_inputs(sample: Sample) -> Iterator[list[int]]:
-    """Guesses at which inputs have a batch axis: those of one length, or else one alone."""
+    """Guesses at which inputs have a batch axis: those of one length, one alone, or a shape."""
     lengths = {place: x.shape[0] for place, x in enumerate(sample.inputs) if x.ndim and x.shape[0]}
-    data = [place for place in lengths if is_data(sample)[place]]
+    names = [arg.name for arg in sample.args]
+    shapes = [place for place in lengths if names[place] in SHAPES]
+    data = [place for place in lengths if is_data(sample)[place] and names[place] not in SEEDS]
     for first in data:
         yield [place for place in data if lengths[place] == lengths[first]]
         yield [place for place in lengths if lengths[place] == lengths[first]]
         yield [first]
+        yield [first, *shapes]
+    yield from ([place] for place in shapes)
 
 
 def enlarged(sample: Sample) -> Sample | None:

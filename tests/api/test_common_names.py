@@ -46,6 +46,7 @@ test_eager = parity_table(
     v1.nn.erosion2d(images, normal(2, 2, 3), ones, ones, "VALID")
     tf.function(lambda: tf.parallel_stack([x, -x]))(), tf.guarantee_const(x)
     [(t, t.is_quantized, t.is_integer, t.size) for t in (tf.qint8, tf.qint16, tf.dtypes.quint8)]
+    tf.random.experimental.index_shuffle(tf.range(10), [5, 9], 9)
     tf.get_logger().name, tf.sysconfig.get_build_info()["is_cuda_build"]
     tf.CriticalSection().execute(lambda: [x + 1, tf.Variable(2)])
     tf.linalg.LinearOperatorCirculant(x).convolution_kernel()

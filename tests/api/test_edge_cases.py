@@ -154,3 +154,9 @@ def test_tensorflow_1_deals_ids_to_shards_in_turn(options):
         return tf.compat.v1.nn.embedding_lookup(shards, [0, 1, 4, 3], **options)
 
     assert_same_result(program)
+
+
+def test_an_index_shuffle_up_to_a_power_of_two_is_a_permutation():
+    """TensorFlow's block is then a bit too short, so that two indices collide."""
+    shuffled = tf.random.experimental.index_shuffle(tf.range(2**16 + 1), [1, 2], 2**16)
+    assert_close(np.sort(shuffled), np.arange(2**16 + 1, dtype=np.int32))

@@ -85,4 +85,8 @@ SAMPLES = (
         maxvals=positive(),
         **OWN_VALUES,
     ),
+    *(
+        Sample("RandomIndexShuffle", index=np.arange(6), seed=[1, 2, 3], max_index=last, rounds=n)
+        for last, n in zip(np.int64([9, 100_000, 2**40 - 1]), (4, 8, 4), strict=True)
+    ),
 )

@@ -16,10 +16,14 @@ from headrace.api.random._common import (
 from headrace.core import dtypes
 from headrace.core.conversion import convert, convert_together
 from headrace.core.dtypes import as_dtype
+from headrace.core.registry import OPS
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import distributions, movement
 from headrace.ops import random as ops
+
+# The first word of the key of `index_shuffle`. The seed gives the other two.
+_SHUFFLE_KEY = 498247692
 
 
 def _place(seed: Any, alg: Any) -> tuple[Any, ...]:
@@ -167,3 +171,10 @@ def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
     """A new seed, which depends on both the old one and an integer."""
     data = convert(data)
     return movement.pack([stateless_uniform((), seed, None, None, data.dtype, alg=alg), data])
+
+
+def index_shuffle(index: Any, seed: Any, max_index: Any) -> Tensor:
+    """Where each index goes in a permutation of 0 to `max_index`, which is never made whole."""
+    seed = convert(seed)
+    key = movement.concat([convert([_SHUFFLE_KEY], seed.dtype), seed], 0)
+    return OPS["RandomIndexShuffle"](index, key, max_index)

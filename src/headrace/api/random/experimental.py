@@ -1,4 +1,4 @@
-"""tf.random.experimental: older names, and the stateless shuffle."""
+"""tf.random.experimental: older names, and the stateless shuffles."""
 
 from headrace.api.random._common import Algorithm
 from headrace.api.random._generator import (
@@ -8,14 +8,15 @@ from headrace.api.random._generator import (
     set_global_generator,
 )
 from headrace.api.random._stateless import fold_in as stateless_fold_in
+from headrace.api.random._stateless import index_shuffle, stateless_shuffle
 from headrace.api.random._stateless import split as stateless_split
-from headrace.api.random._stateless import stateless_shuffle
 
 __all__ = [
     "Algorithm",
     "Generator",
     "create_rng_state",
     "get_global_generator",
+    "index_shuffle",
     "set_global_generator",
     "stateless_fold_in",
     "stateless_shuffle",

@@ -14,7 +14,7 @@ from headrace.core.variable import Variable
 
 __all__ = ["CriticalSection", "get_logger"]
 
-_shared_locks: dict[str, Any] = {}
+_shared_locks: dict[str, tuple[threading.RLock, threading.Lock]] = {}
 
 
 def get_logger() -> logging.Logger:
