@@ -191,4 +191,6 @@ SAMPLES = (
     Sample("TensorSummaryV2", tag="t", tensor=normal(2), serialized_summary_metadata=b""),
     Sample("MergeSummary", inputs=[summary("a"), summary("b")]),
     Sample("MergeSummary", inputs=[summary("a"), summary("a")], raises=BAD),
+    Sample("ShardedFilename", basename="model", shard=2, num_shards=11),
+    Sample("ShardedFilespec", basename="model", num_shards=11),
 )
