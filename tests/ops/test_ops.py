@@ -216,6 +216,14 @@ def test_body_matches_kernel(sample: Sample) -> None:
     assert_all_close(sample, sample.call(sample.inputs, sample.op.body), sample.call(sample.inputs))
 
 
+@each(GOOD, lambda sample: not sample.op.numpy_kernel and not sample.op.stateful)
+def test_repeated_eager_calls_give_the_same_bits(sample: Sample) -> None:
+    """From the fifth on, they follow a recipe."""
+    first, *_, last = [sample.call(sample.inputs) for _ in range(5)]
+    for ours, expected in zip(last, first, strict=True):
+        assert_close(ours, expected, 0)
+
+
 @each(SAMPLES, lambda sample: sample.raises)
 class TestBadInput:
     def test_eager_raises(self, sample: Sample) -> None:

@@ -25,5 +25,8 @@ class Device(Protocol):
     def execute(self, call: Call) -> tuple[Tensor, ...]:
         """Runs one op whose operands are too large for its NumPy kernel to be the best way."""
 
+    def execute_small(self, call: Call) -> tuple[Tensor, ...]:
+        """Runs one op that is not worth compiling, and may have no kernel but a body."""
+
     def prepare(self, graph: Any) -> Runner:
         """Makes a finished function graph callable."""

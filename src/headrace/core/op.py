@@ -187,7 +187,7 @@ def dispatch(call: Call) -> tuple[Tensor, ...]:
     for tensor in call.inputs:
         if tensor._array.size >= limit:
             return HOOKS["cpu"].execute(call)
-    return evaluate(call)
+    return evaluate(call) if call.op.numpy_kernel else HOOKS["cpu"].execute_small(call)
 
 
 def evaluate(call: Call) -> tuple[Tensor, ...]:

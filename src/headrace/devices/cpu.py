@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from headrace.core.registry import HOOKS
 from headrace.core.spec import Array, Spec
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor
+from headrace.devices.recipes import run_body
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import interpret
 
@@ -32,11 +33,15 @@ class Cpu:
         repays = op.repays_compiling
         if self.compiles and (repays is None or repays(*(tensor._array for tensor in inputs))):
             dtypes = op.signature.output_dtypes(inputs, call.attrs)
-            attrs = tuple([(name, _hashable(value)) for name, value in call.attrs.items()])
-            compiled = _one_op(op, attrs, tuple([tensor.dtype for tensor in inputs]))
+            compiled = _one_op(op, _attrs_key(call), tuple([tensor.dtype for tensor in inputs]))
             if (results := compiled([tensor._array for tensor in inputs])) is not None:
                 return tuple(map(EagerTensor, results, dtypes))
-        return evaluate(call)
+        return self.execute_small(call)
+
+    def execute_small(self, call: Call) -> tuple[Tensor, ...]:
+        if call.op.numpy_kernel or call.op.stateful or not self.compiles:
+            return evaluate(call)
+        return run_body(call, _attrs_key(call))
 
     def prepare(self, graph: FuncGraph) -> Runner:
         if not self.compiles:
@@ -46,8 +51,8 @@ class Cpu:
         return Program(graph)
 
 
-def _hashable(value: Any) -> Hashable:
-    return tuple(value) if type(value) is list else value
+def _attrs_key(call: Call) -> tuple[tuple[str, Any], ...]:
+    return tuple([(k, tuple(v) if type(v) is list else v) for k, v in call.attrs.items()])
 
 
 @lru_cache(maxsize=1024)
