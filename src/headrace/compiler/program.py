@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from headrace.compiler import debug
-from headrace.compiler.lowering.context import HANDLERS
+from headrace.compiler.lowering.context import HANDLERS, LOWERINGS
 from headrace.compiler.segment import Segment, StuckError
 from headrace.compiler.values import NATIVE_DTYPES
 from headrace.core import dtypes
@@ -140,6 +140,7 @@ def _may_be_native(operation: Operation) -> bool:
     """Spares the compiler the operations that it is sure to refuse."""
     if operation.type in HANDLERS:
         return True
-    return operation.definition.kind is not Kind.HOST and all(
+    has_code = operation.definition.kind is not Kind.HOST or operation.type in LOWERINGS
+    return has_code and all(
         tensor.dtype in _CARRIED for tensor in (*operation.inputs, *operation.outputs)
     )

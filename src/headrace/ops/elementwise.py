@@ -244,7 +244,9 @@ def cast(x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
 
 @cast.shape
 def _cast_shape(x: Spec, *, DstT: DType, Truncate: bool) -> Dims | None:
-    _check_cast(x.dtype, DstT, Truncate)
+    # Keras saves graphs that cast numbers to text and are never run, so only the kernel refuses.
+    if DstT is not dtypes.string:
+        _check_cast(x.dtype, DstT, Truncate)
     return x.dims
 
 

@@ -129,6 +129,10 @@ class Function(GraphCallable):
             self.get_concrete_function()
         return list(self._traces.values())
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
+        return {f"trace_{number}": trace for number, trace in enumerate(traces)}
+
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
         """The signature of each trace."""
         traces = self._list_all_concrete_functions()

@@ -12,6 +12,7 @@ from typing import Any
 from headrace.api._loading import not_implemented
 
 _OWN = "headrace.alias._for_keras.internals:"
+_CONFIG = "headrace.api.config.experimental:"
 _CSR = "python.ops.linalg.sparse.sparse_csr_matrix_ops"
 
 # Keras tells these by their names and modules, or writes those into files. So they take them on.
@@ -27,6 +28,7 @@ _NAMES = _RENAMED | {
     "python.eager.context.async_wait": f"{_OWN}async_wait",
     "python.eager.context.context": f"{_OWN}Context",
     "python.framework.config.disable_op_determinism": f"{_OWN}disable_op_determinism",
+    "python.framework.config.enable_op_determinism": f"{_CONFIG}enable_op_determinism",
     "python.framework.config.is_op_determinism_enabled": f"{_OWN}is_op_determinism_enabled",
     "python.framework.type_spec_registry.get_name": f"{_OWN}spec_name",
     "python.framework.type_spec_registry.lookup": f"{_OWN}spec_class",
