@@ -64,11 +64,29 @@ class _Emitter:
             for step in ir.all_steps(block)
         )
         self.thread = None if brief else b.here(b.call("PyEval_SaveThread", "ptr"), "ptr")
+        self._tabulate_offsets()
         self._block(block)
         self._take_gil()
         text = b.module("define i32 @entry(ptr %tuple)", "ret i32 0")
         room = f"entry:\n  %arguments = alloca i64, i32 {self.most_arguments}\n"
         self.entry.text = text.replace("entry:\n", room, 1)
+
+    def _tabulate_offsets(self) -> None:
+        """An offset sums the sizes of all slots before it, so each is worked out only once."""
+        b, starts = self.b, [*self.layout.offsets.values(), self.layout.scratch_start]
+        varying = dict.fromkeys(start for start in starts if not isinstance(start, int))
+        self.places = {start: 8 * place for place, start in enumerate(varying)}
+        self.offsets = b.here(f"alloca i64, i32 {max(len(varying), 1)}", "ptr")
+        previous: Index = 0
+        for start, place in self.places.items():
+            value = b.binary("add", self._offset(previous), self._size(start - previous))
+            b.do(f"store {value}, {self._at(self.offsets, integer(place))}")
+            previous = start
+
+    def _offset(self, start: Index) -> Value:
+        if isinstance(start, int):
+            return integer(start)
+        return self._fetch(self.offsets, self.places[start], "i64")
 
     def _take_gil(self) -> None:
         if self.thread:
@@ -97,7 +115,7 @@ class _Emitter:
         home = self.homes.of(buffer)
         if home in self.external:
             return self._array(self.external[home])
-        return self._at(self.arena, self._size(self.layout.offsets[home]))
+        return self._at(self.arena, self._offset(self.layout.offsets[home]))
 
     def _scalar(self, buffer: Buffer) -> Value:
         return self._fetch(self._pointer(buffer), 0, stored_as(buffer.dtype))
@@ -127,7 +145,7 @@ class _Emitter:
             value = self._pointer(need) if isinstance(need, Buffer) else self._symbol(need)
             b.do(f"store {value}, {self._at(arguments, integer(8 * place))}")
         tasks = self._size(kernel.tasks)
-        scratch = self._at(self.arena, self._size(self.layout.scratch_start))
+        scratch = self._at(self.arena, self._offset(self.layout.scratch_start))
         alone = b.call(name, "void", arguments, integer(0), tasks, scratch)
         if kernel.tasks == 1 or (isinstance(kernel.work, int) and kernel.work < THREADED_WORK):
             return b.do(alone)
