@@ -1,15 +1,29 @@
 """What every test shares: a private compiler cache, and real TensorFlow as the oracle."""
 
 import os
+import sys
 import tempfile
 
 import pytest
+
+import headrace
 
 
 def pytest_configure(config: pytest.Config) -> None:
     cache = tempfile.TemporaryDirectory(prefix="headrace-cache-")
     config.add_cleanup(cache.cleanup)
     os.environ["HEADRACE_CACHE_DIR"] = cache.name
+
+
+@pytest.fixture(autouse=True)
+def _no_state_left_behind():
+    """Global seeds, and the variable scope that TensorFlow leaves half changed after an error."""
+    yield
+    headrace.random.set_seed(None)
+    if tf := sys.modules.get("tensorflow"):
+        tf.compat.v1.reset_default_graph()
+        if tf.compat.v1.get_seed(None) != (None, None):
+            tf.random.set_seed(None)
 
 
 @pytest.fixture(scope="session")

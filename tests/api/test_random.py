@@ -31,12 +31,6 @@ STATEFUL = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _unseeded_afterwards():
-    yield
-    headrace.random.set_seed(None)
-
-
 @pytest.mark.parametrize("draw", STATEFUL.values(), ids=STATEFUL)
 @pytest.mark.parametrize("global_seed", [0, None])
 def test_eager_streams(draw, global_seed):

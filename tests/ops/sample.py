@@ -233,7 +233,7 @@ def _recast(tensor: Any, dtype: DType) -> EagerTensor:
         x = np.sign(x) * np.ceil(3 * abs(x)) if own in dtypes.INEXACT else x
         x = abs(x) if dtype.is_unsigned else x
     elif dtype.is_complex and not own.is_complex:
-        x = x + 0.5j * np.flip(x)
+        x = x + 0.5j * np.flip(np.nan_to_num(x, posinf=1, neginf=-1))
     return EagerTensor(np.array(x).astype(dtype.numpy), dtype)
 
 
