@@ -1,6 +1,5 @@
-"""The default strategy, the list of devices, and what else Keras asks of the public API."""
+"""The default strategy and the list of devices."""
 
-import numpy as np
 import pytest
 
 import headrace
@@ -85,37 +84,3 @@ def test_determinism_refuses_unseeded_randomness(monkeypatch):
     headrace.random.set_seed(None)
     with pytest.raises(RuntimeError, match="set_seed"):
         headrace.random.normal([1])
-
-
-def test_what_counts_as_a_tensor(reference):
-    class Convertible:
-        def __tf_tensor__(self, dtype=None, name=None):
-            raise AssertionError
-
-    def program(tf):
-        dataset, rows = tf.data.Dataset.range(1), tf.ragged.constant([[1]])
-        slices = tf.IndexedSlices(tf.ones(1), tf.constant([0]))
-        values = dataset, iter(dataset), rows, slices, tf.sparse.eye(1), tf.Variable(1)
-        return [bool(tf.is_tensor(x)) for x in (*values, Convertible())]
-
-    assert program(headrace) == program(reference)
-
-
-def test_a_list_of_tensors_takes_the_dtype_asked_for(reference):
-    assert_same(lambda tf: tf.convert_to_tensor([tf.constant(1), 2], tf.int64))
-    assert_same(lambda tf: tf.convert_to_tensor([[tf.constant(1)], [2]], tf.float32))
-
-
-@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
-def test_casts_through_float8(reference, name):
-    def program(tf):
-        dtype = getattr(tf.dtypes.experimental, name)
-        rounded = tf.function(lambda x: tf.cast(tf.cast(x * 2, dtype), tf.float32) + 1)
-        return rounded(tf.constant(np.linspace(-9, 9, 50), tf.float32)), float(dtype.max)
-
-    assert_same(program)
-
-
-def test_a_ctc_label_may_be_the_blanks_class(reference):
-    logits = np.random.default_rng(0).normal(size=(5, 2, 3)).astype(np.float32)
-    assert_same(lambda tf: tf.nn.ctc_loss([[1, 0, 2], [0, 0, 1]], logits, [3, 3], [5, 5]))

@@ -334,6 +334,7 @@ def test_options(reference, tmp_path):
         asked = system.saved_model.LoadOptions(experimental_load_function_aliases=True)
         loaded = system.saved_model.load(folder, ["serve", "gpu"], asked)
         assert list(loaded.function_aliases) == ["forward"]
+        assert callable(loaded.function_aliases["forward"])
         assert loaded.checked(-np.inf) == -np.inf
     assert __file__ in loaded.graph_debug_info.files
     ours, theirs = (s.saved_model.experimental.read_fingerprint(folder) for s in (tf, reference))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from headrace.composites.indexed_slices import IndexedSlices
 from headrace.core import nest
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
@@ -131,7 +132,6 @@ def _add_output(branches: Sequence[Branch], what: str) -> Any:
     given = [branch for branch in branches if not isinstance(branch.results[what], Unneeded)]
     first, layout = given[0], given[0].results[what]
     paths = [what + nest.path_text(path) for path, _ in nest.flatten_with_paths(layout)]
-    specs: list[Any] = []
     for branch in given:
         try:
             nest.assert_same_structure(layout, branch.results[what])
@@ -140,8 +140,15 @@ def _add_output(branches: Sequence[Branch], what: str) -> Any:
                 f"{what} must have the same structure in the {first.role} branch and the "
                 f"{branch.role} branch. {error}{here()}"
             ) from None
+    rows = [nest.flatten(branch.results[what]) for branch in given]
+    sliced = list(map(_stay_sliced, zip(*rows, strict=True)))
+    specs: list[Any] = []
+    for branch, row in zip(given, rows, strict=True):
         with branch.graph.as_default():
-            leaves = list(map(as_carried, nest.flatten(branch.results[what]), paths))
+            leaves = [
+                leaf if stays else as_carried(leaf, path)
+                for leaf, stays, path in zip(row, sliced, paths, strict=True)
+            ]
             outputs = [branch.graph.capture(tensor) for tensor in components(leaves)]
         branch.graph.outputs += outputs
         own = list(map(carried_spec, leaves))
@@ -152,6 +159,16 @@ def _add_output(branches: Sequence[Branch], what: str) -> Any:
             with branch.graph.as_default():
                 branch.graph.outputs += [branch.graph.capture(filler(t.spec)) for t in outputs]
     return nest.pack_sequence_as(layout, specs)
+
+
+def _stay_sliced(leaves: Sequence[Any]) -> bool:
+    """IndexedSlices become dense unless every branch gives them, with parts of the same types."""
+    if not all(isinstance(leaf, IndexedSlices) for leaf in leaves):
+        return False
+    if not all(isinstance(part, Tensor) for part in components(leaves)):
+        return False
+    first, *others = map(carried_spec, leaves)
+    return first.most_specific_common_supertype(others) is not None
 
 
 def _covering(a: Any, b: Any, what: str, role_a: str, role_b: str) -> Any:

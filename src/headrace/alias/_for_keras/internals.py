@@ -67,7 +67,8 @@ def sparse_product(a: tf.SparseTensor, b: tf.SparseTensor, type: Any) -> tf.Spar
     """The product of sparse matrices, computed densely. Entries that cancel are kept."""
 
     def product(*factors: tf.SparseTensor) -> Any:
-        return tf.matmul(*(tf.sparse.to_dense(tf.sparse.reorder(x)) for x in factors))
+        left, right = (tf.sparse.to_dense(tf.sparse.reorder(x)) for x in factors)
+        return tf.matmul(left, right)
 
     values = product(a, b)
     indices = tf.where(

@@ -71,6 +71,11 @@ class Objects(ModelLibrary):
             aliases = vars(root).setdefault("function_aliases", {})
             for name, alias in sorted(self.meta.meta_info_def.function_aliases.items()):
                 aliases.setdefault(alias, []).append(self.trace(name))
+            for function in (made for made in self.objects if isinstance(made, LoadedFunction)):
+                own = {trace.graph for trace in function.concrete_functions}
+                for alias, traces in aliases.items():
+                    if isinstance(traces, list) and own == {trace.graph for trace in traces}:
+                        aliases[alias] = function
         return root
 
     def _made(self, proto: Message, label: str) -> Any:
