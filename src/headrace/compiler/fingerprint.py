@@ -57,7 +57,8 @@ class Fingerprint:
                 return thing.source, thing.parts
             case Check():
                 return thing.witness, thing.restarts
-        names = _fields(type(thing))
+        kind: type = type(thing)
+        names = _fields(kind)
         return tuple([getattr(thing, name) for name in names]) if names else None
 
 
