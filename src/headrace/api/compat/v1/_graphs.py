@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import headrace as tf
+from headrace.api.random._seeds import get_seed
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import OPS
@@ -41,6 +42,7 @@ __all__ = [
     "get_collection_ref",
     "get_default_graph",
     "get_default_session",
+    "get_seed",
     "name_scope",
     "placeholder",
     "placeholder_with_default",

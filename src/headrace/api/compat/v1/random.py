@@ -1,9 +1,9 @@
 """tf.compat.v1.random."""
 
-from headrace.api.compat.v1._graphs import set_random_seed
+from headrace.api.compat.v1._graphs import get_seed, set_random_seed
 from headrace.api.compat.v1._inheriting import inherit
 
-__all__ = ["set_random_seed"]
+__all__ = ["get_seed", "set_random_seed"]
 
 __getattr__ = inherit(
     __name__,
