@@ -73,13 +73,19 @@ class Contraction:
         """Rows and vectors: of the tiles that fit the registers, the one that wastes least."""
         height, vectors = nominal(self.height), ceil_div(nominal(self.column.extent), self.lanes)
 
+        threads = self.target.threads
+
         def step(rows: int, across: int) -> float:
             return across and max(rows * across, _BUSY, rows + across) + (rows + across) / 4
 
         def cycles(tile: tuple[int, int]) -> float:
             rows, across = tile
             panels = vectors // across * step(rows, across) + step(rows, vectors % across)
-            return ceil_div(height, rows) * panels
+            # Too few rows to share out leave whole panels as tasks, and some threads one fewer.
+            tasks = ceil_div(vectors, across) * nominal(_extent(self.batches))
+            shared = tasks < _ENOUGH_TASKS or height >= threads * _FEWEST_BAND_ROWS
+            waiting = 1 if shared else ceil_div(tasks, threads) * threads / tasks
+            return ceil_div(height, rows) * panels * waiting
 
         tiles = [(rows, across) for across in (2, 3, 4, 1) for rows in range(2, 9)]
         fitting = [(r, a) for r, a in tiles if r * a + a + 1 <= self.target.registers]
@@ -116,6 +122,9 @@ class Contraction:
         bands = ceil_div(height, max(_BAND_BYTES // row_bytes, _FEWEST_BAND_ROWS))
         wanted = ceil_div(_ENOUGH_TASKS, batches * nominal(self.panels))
         bands = max(bands, min(wanted, height // (4 * rows)))
+        if height >= (threads := self.target.threads) * _FEWEST_BAND_ROWS and batches == 1:
+            # Each thread then has its own rows, as it has in the kernels before and after.
+            bands = ceil_div(bands, threads) * threads
         return rows * ceil_div(height, rows * bands)
 
     @property

@@ -64,13 +64,15 @@ _recent: OrderedDict[str, Native] = OrderedDict()
 
 def compiled(block: Block, external: Sequence[Buffer]) -> Native:
     """The block's code: from memory, from disk, or new."""
-    target, threads = jit.host(), pool.thread_count()
-    name = Fingerprint(_version(), target, threads, external, block, with_bases=True).digest
+    target = jit.host()._replace(threads=pool.thread_count())
+    name = Fingerprint(_version(), target, external, block, with_bases=True).digest
     native = None if debug.wanted() else _recent.pop(name, None)
     if native is None:
         if debug.wanted() or (stored := cache.read(name)) is None:
             entry, layout = generate(block, external, target)
-            stored = json.dumps([entry.text, entry.kernels, repr(layout.total(threads))]).encode()
+            stored = json.dumps(
+                [entry.text, entry.kernels, repr(layout.total(target.threads))]
+            ).encode()
             cache.write(name, zlib.compress(stored, 1))
         else:
             stored = zlib.decompress(stored)

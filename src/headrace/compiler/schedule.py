@@ -26,7 +26,7 @@ from headrace.compiler.storage import Homes
 from headrace.compiler.target import Target
 
 # Work is counted in operations on single elements. Below this, waking a thread does not pay.
-THREADED_WORK = 1 << 16
+THREADED_WORK = 1 << 18
 # A task's elements of one buffer: a few such bands fit the first-level cache together.
 _BAND = 2048
 _MOST_STORES = 12

@@ -9,6 +9,7 @@ class Target(NamedTuple):
     triple: str
     cpu: str
     features: str
+    threads: int = 1
 
     @property
     def vector_bytes(self) -> int:

@@ -84,6 +84,7 @@ done:
 }
 
 ; Watches only its own span while idle: first spinning, for about half a millisecond, then asleep.
+; It yields now and then, in case it shares a core with the thread that it is waiting for.
 define internal ptr @worker(ptr %number) nounwind {
 entry:
   %me = ptrtoint ptr %number to i64
@@ -92,12 +93,19 @@ work:
   %any = call i1 @help(i64 %me)
   br label %spin
 spin:
-  %spins = phi i64 [0, %work], [%more, %wait]
+  %spins = phi i64 [0, %work], [%more, %next]
   %ready = call i1 @has_tasks(i64 %me)
   br i1 %ready, label %work, label %wait
 wait:
   call void @relax()
   %more = add i64 %spins, 1
+  %low = and i64 %more, 255
+  %due = icmp eq i64 %low, 0
+  br i1 %due, label %yield, label %next
+yield:
+  call i32 @sched_yield()
+  br label %next
+next:
   %patient = icmp ult i64 %more, 20000
   br i1 %patient, label %spin, label %lock
 lock:
