@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from headrace.core.device import CPU_NAME, Runner
+from headrace.core.device import CPU_NAME, Device, Runner
 from headrace.core.dtypes import DType
 from headrace.core.op import Call, Op, evaluate
 from headrace.core.registry import HOOKS
@@ -71,4 +71,5 @@ def _one_op(
     return Segment([operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False)
 
 
-HOOKS["cpu"] = Cpu()
+CPU: Device = Cpu()
+HOOKS["cpu"] = CPU
