@@ -117,7 +117,13 @@ SAMPLES = (
         for shape in [(2, 4, 3), (2, 3)]
         for full in (False, True)
     ),
-    Sample("Cholesky", input=np.float32([np.eye(2), -np.eye(2)]), about="indefinite", smooth=False),
+    Sample(
+        "Cholesky",
+        input=np.float32([np.eye(2), -np.eye(2)]),
+        expect=[np.eye(2), [[np.nan, 0], [np.nan, np.nan]]],
+        about="indefinite, for which TensorFlow leaves the upper triangle uninitialised",
+        smooth=False,
+    ),
     bad("MatrixInverse", input=np.ones((2, 2))),
     bad("MatrixInverse", input=normal(2, 3)),
     bad("MatrixSolve", matrix=regular(2, 2), rhs=normal(3, 1)),
