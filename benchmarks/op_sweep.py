@@ -1,12 +1,13 @@
 """Times every op beside TensorFlow on its test samples: small and large, eager and compiled.
 
-    python benchmarks/op_sweep.py [OP ...] [--only small-eager ...] [--all-samples] [--cpu-time]
+    python benchmarks/op_sweep.py [OP ...] [--only small-eager ...] [--record FILE] [--turns N]
 
-A ratio is Headrace's time over TensorFlow's, so less is better. A large case is a sample repeated
-along its first axis. It needs real TensorFlow.
+A ratio is Headrace's time over TensorFlow's, so less is better. Each time is the least of many
+calls. A large case is a sample repeated along its first axis. It needs real TensorFlow.
 """
 
 import argparse
+import json
 import math
 import os
 import statistics
@@ -14,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from textwrap import fill
 from typing import Any, NamedTuple
@@ -31,7 +32,7 @@ CASES = ("small-eager", "small-compiled", "large-eager", "large-compiled")
 # A sample grows by this factor until it has LARGE elements, or one call takes SLOW seconds.
 GROWTH, LARGE, SLOW = 4, 1 << 18, 0.004
 # Each system is called for this many seconds in each of its turns.
-TURN, TURNS = 0.003, 3
+TURN = 0.003
 # Inputs that give the shape of a result, and those that are data but have no batch axis.
 SHAPES = ("dims", "orig_input_shape", "shape")
 SEEDS = ("counter", "key", "seed")
@@ -122,20 +123,34 @@ def least_time(call: Call, clock: Clock, seconds: float) -> float:
     return least
 
 
-def measure(tf: Any, sample: Sample, compiles: bool, clock: Clock) -> Timing:
-    their_inputs = [tf.constant(np.asarray(x), x.dtype.name) for x in sample.inputs]
-    systems = [
-        (headrace, partial(bound, sample), list(sample.inputs)),
-        (tf, partial(sample.bound_in_tensorflow, tf), their_inputs),
-    ]
-    calls = [
-        compiled(system, sample, bind, inputs) if compiles else bind(inputs)
-        for system, bind, inputs in systems
-    ]
-    for call in calls:
-        call()
-    turns = [[least_time(call, clock, TURN) for call in calls] for _ in range(TURNS)]
-    ours, theirs = map(min, zip(*turns, strict=True))
+@cache
+def tensorflow() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow as tf
+
+    return tf
+
+
+def prepared(tf: Any, sample: Sample, compiles: bool) -> Call:
+    """The op on the sample's inputs in one of the systems, called once already."""
+    if tf is headrace:
+        bind, inputs = partial(bound, sample), list(sample.inputs)
+    else:
+        bind = partial(sample.bound_in_tensorflow, tf)
+        inputs = [tf.constant(np.asarray(x), x.dtype.name) for x in sample.inputs]
+    call = compiled(tf, sample, bind, inputs) if compiles else bind(inputs)
+    call()
+    return call
+
+
+def measure(sample: Sample, case: str, clock: Clock, turns: int, record: dict) -> Timing:
+    """The systems take turns, so that both meet the same load. A time on record is not retaken."""
+    key = f"{sample.label} {case} {clock.__name__} {[x.shape.as_list() for x in sample.inputs]}"
+    systems = [headrace] if key in record else [headrace, tensorflow()]
+    calls = [prepared(tf, sample, "compiled" in case) for tf in systems]
+    times = [[least_time(call, clock, TURN) for call in calls] for _ in range(turns)]
+    ours, theirs = min(turn[0] for turn in times), min(turn[-1] for turn in times)
+    theirs = record.setdefault(key, theirs)
     return Timing(ours / theirs, sample.label, ours, theirs)
 
 
@@ -164,15 +179,20 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--all-samples", action="store_true", help="not only each op's first")
     parser.add_argument("--worst", type=int, default=20, help="rows to show for each case")
+    parser.add_argument("--turns", type=int, default=5, help="more give surer times")
+    parser.add_argument(
+        "--record",
+        type=Path,
+        help="a JSON file that keeps TensorFlow's times for later runs; start it on idle cores",
+    )
     parser.add_argument(
         "--cpu-time",
         action="store_true",
         help="count the calling thread's time, for busy machines; fair only for small-eager",
     )
     options = parser.parse_args()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import tensorflow as tf
-
+    has_record = options.record and options.record.exists()
+    record = json.loads(options.record.read_text(encoding="utf-8")) if has_record else {}
     clock = time.thread_time if options.cpu_time else time.perf_counter
     timings: dict[str, list[Timing]] = {case: [] for case in options.only}
     without_large, refused = set(), set()
@@ -183,18 +203,14 @@ def main() -> None:
                 without_large.add(small.op_name)
                 continue
             try:
-                found.append(measure(tf, sample, "compiled" in case, clock))
-            except (
-                tf.errors.OpError,
-                headrace.errors.OpError,
-                RuntimeError,
-                TypeError,
-                ValueError,
-            ) as error:
+                found.append(measure(sample, case, clock, options.turns, record))
+            except Exception as error:
                 system = (
                     "Headrace" if "headrace" in type(error).__module__ else type(error).__name__
                 )
                 refused.add(f"{sample.op_name}/{case}({system})")
+    if options.record:
+        options.record.write_text(json.dumps(record, indent=0), encoding="utf-8")
     for case, found in timings.items():
         if found:
             report(case, found, options.worst)
