@@ -1,4 +1,4 @@
-"""The arguments of `headrace show` and `headrace predict`, and how their failures are reported."""
+"""The arguments of `headrace show`, `predict` and `capi`, and how their failures are reported."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import argparse
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 _EXIT_CODES = "Exit status: 0 on success, 1 if a file or the model fails, 2 for wrong arguments."
 _SHOW = "describe a SavedModel, GraphDef or checkpoint"
 _PREDICT = "run a SavedModel or GraphDef on inputs from files"
+_BUILD = "write libtensorflow, its headers and a pkg-config file, for this Python environment"
 _PREDICT_EXAMPLES = f"""\
 examples:
   headrace predict model/ images.npy -o scores.npy
@@ -57,6 +59,9 @@ def add_to(commands: Any) -> None:
     add("--trusted", action="store_true", help="let the model write files and read anywhere")
     for parser in show, predict:
         parser.add_argument("--json", action="store_true", help="print JSON, in full")
+    actions = commands.add_parser("capi", help="build the C library").add_subparsers(required=True)
+    build = actions.add_parser("build", help=_BUILD, description=_BUILD)
+    build.add_argument("directory", metavar="DIR", type=Path, help="gets lib/ and include/")
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -1,0 +1,1 @@
+"""libtensorflow: TensorFlow's C API, as a library that embeds Python."""
