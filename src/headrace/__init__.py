@@ -80,6 +80,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api.top.control_flow import *  # noqa: F403
     from headrace.api.top.creation import *  # noqa: F403
     from headrace.api.top.derivatives import *  # noqa: F403
+    from headrace.api.top.extending import *  # noqa: F403
     from headrace.api.top.folding import *  # noqa: F403
     from headrace.api.top.function import *  # noqa: F403
     from headrace.api.top.gradient_tape import *  # noqa: F403

@@ -8,6 +8,7 @@ import numbers
 import operator
 from collections import namedtuple
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ def keyword_for(op: Op, name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) or name == "name" else name
 
 
-def function_for(op: Op) -> Callable[..., Any]:
+def function_for(op: Op, positional: bool = False) -> Callable[..., Any]:
+    """Its arguments go by keyword. If `positional`, the inputs may also go by position."""
     signature, empty = op.signature, inspect.Parameter.empty
     # An attribute that is the type of an input comes from that input.
     implied = {arg.type: arg for arg in signature.inputs if arg.type in signature.declared}
@@ -88,10 +90,11 @@ def function_for(op: Op) -> Callable[..., Any]:
     defaults = {keyword_for(op, name): default for name, default in defaults.items()} | {
         "name": None
     }
+    kinds = [inspect.Parameter.POSITIONAL_OR_KEYWORD] * (len(signature.inputs) * positional)
     parameters = inspect.Signature(
         [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
-            for name, default in defaults.items()
+            inspect.Parameter(name, kind or inspect.Parameter.KEYWORD_ONLY, default=default)
+            for (name, default), kind in zip_longest(defaults.items(), kinds)
         ]
     )
     fields = [arg.name for arg in signature.outputs]
@@ -99,7 +102,7 @@ def function_for(op: Op) -> Callable[..., Any]:
 
     def function(*args: Any, **given: Any) -> Any:
         try:
-            parameters.bind(*args, **given)
+            given = parameters.bind(*args, **given).arguments
         except TypeError as error:
             raise TypeError(f"tf.raw_ops.{op.name}{parameters}: {error}") from None
         inputs = {arg: given[keyword_for(op, arg.name)] for arg in signature.inputs}
