@@ -145,6 +145,10 @@ class UnauthenticatedError(OpError):
     code = UNAUTHENTICATED
 
 
+def class_for_code(code: int) -> type[OpError]:
+    return next((kind for kind in OpError.__subclasses__() if kind.code == code), UnknownError)
+
+
 class OperatorNotAllowedInGraphError(TypeError):
     """Python asked a symbolic tensor for something that only its value can answer."""
 

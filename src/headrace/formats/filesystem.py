@@ -1,7 +1,7 @@
 """The one layer through which files are read and written.
 
-A path is local, `ram://`, or of any scheme that fsspec knows. It is literal everywhere but in
-`glob`. Every failure is one of TensorFlow's errors, and names the path.
+A path is local, `ram://`, or of any scheme that fsspec or a plugin knows. It is literal everywhere
+but in `glob`. Every failure is one of TensorFlow's errors, and names the path.
 """
 
 from __future__ import annotations
@@ -56,11 +56,18 @@ def as_path(path: PathLike) -> str:
     return text
 
 
+def error_class(error: Exception) -> type[errors.OpError]:
+    """Which of TensorFlow's errors stands for one of a store's."""
+    if isinstance(error, stores.StatusError):
+        return error.kind
+    kind = next((k for cause, k in _ERRORS_BY_CLASS.items() if isinstance(error, cause)), None)
+    return kind or _ERRORS_BY_NUMBER.get(getattr(error, "errno", None), errors.UnknownError)
+
+
 def _translated(error: Exception, action: str) -> errors.OpError:
     if isinstance(error, errors.OpError):
         return error
-    kind = next((k for cause, k in _ERRORS_BY_CLASS.items() if isinstance(error, cause)), None)
-    kind = kind or _ERRORS_BY_NUMBER.get(getattr(error, "errno", None), errors.UnknownError)
+    kind = error_class(error)
     missing = os.strerror(errno.ENOENT) if kind is errors.NotFoundError else None
     return kind(f"Cannot {action}: {missing or getattr(error, 'strerror', None) or error}")
 
@@ -216,6 +223,9 @@ def _staged(path: str, durable: bool) -> Iterator[str]:
         store, target = locate(path)
     if is_directory(path):
         raise _translated(os_error(errno.EISDIR), f"write {path}")
+    if not store.can_move or parent(path) == path:
+        yield path  # A plugin may be unable to rename, or have files where buckets would be.
+        return
     if store is LOCAL:
         is_special = os.path.exists(target) and not os.path.isfile(target)
         if is_special or target.startswith(("/dev/std", "/dev/fd/")):

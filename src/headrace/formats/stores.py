@@ -18,7 +18,11 @@ from datetime import datetime
 from functools import cache
 from typing import IO, Any, NamedTuple, NoReturn, Protocol
 
-from headrace.core.errors import UnimplementedError
+from headrace.core.errors import UnimplementedError, class_for_code
+
+BUILT_IN = ("", "file", "ram")
+# By scheme, the stores that plugins provide. They take precedence over fsspec's.
+PLUGINS: dict[str, Any] = {}
 
 _EXTRAS = {"gs": "gcs", "gcs": "gcs", "s3": "s3", "s3a": "s3"}
 _REMOTE_BLOCK = 4 << 20
@@ -31,8 +35,18 @@ class Stat(NamedTuple):
     is_directory: bool
 
 
+class StatusError(OSError):
+    """A failure that comes with one of TensorFlow's status codes."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.kind = class_for_code(code)
+
+
 class LocalStore:
     """The machine's own files. Programs that use no others never pay for importing fsspec."""
+
+    can_move = True
 
     def stat(self, path: str) -> Stat:
         found = os.stat(path)
@@ -96,6 +110,7 @@ class FsspecStore:
     """Any filesystem of fsspec's, through those of its methods that expand no patterns."""
 
     fs: Any
+    can_move = True
 
     def stat(self, path: str) -> Stat:
         # Another process may have changed what fsspec remembers.
@@ -114,7 +129,7 @@ class FsspecStore:
         }
 
     def reader(self, path: str) -> IO[bytes]:
-        return io.BufferedReader(_RangedReader(self, path), _REMOTE_BLOCK)
+        return io.BufferedReader(RangedReader(self, path), _REMOTE_BLOCK)
 
     def writer(self, path: str, append: bool) -> IO[bytes]:
         return _SpooledWriter(self, path, append)  # type: ignore[return-value]
@@ -168,11 +183,11 @@ class FsspecStore:
         """An upload is durable once it returns."""
 
 
-class _RangedReader(io.RawIOBase):
+class RangedReader(io.RawIOBase):
     """Fetches only the bytes that are asked for, and sees what is appended to the file later."""
 
-    def __init__(self, store: FsspecStore, path: str) -> None:
-        self._store, self._path, self._position = store, path, 0
+    def __init__(self, store: Any, path: str) -> None:
+        self.store, self._path, self._position = store, path, 0
         self._size, _, is_directory = store.stat(path)
         if is_directory:
             raise os_error(errno.EISDIR)
@@ -185,7 +200,7 @@ class _RangedReader(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END:
-            offset += self._store.stat(self._path).length
+            offset += self.store.stat(self._path).length
         elif whence == os.SEEK_CUR:
             offset += self._position
         if offset < 0:
@@ -199,16 +214,19 @@ class _RangedReader(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        self._size = self._store.stat(self._path).length
+        self._size = self.store.stat(self._path).length
         return self._fetch(self._size)
+
+    def read_range(self, start: int, end: int) -> bytes:
+        return self.store.fs.cat_file(self._path, start=start, end=end)
 
     def _fetch(self, count: int) -> bytes:
         if self._position >= self._size:
-            self._size = self._store.stat(self._path).length
+            self._size = self.store.stat(self._path).length
         end = min(self._position + count, self._size)
         if end <= self._position:
             return b""
-        data = self._store.fs.cat_file(self._path, start=self._position, end=end)
+        data = self.read_range(self._position, end)
         self._position += len(data)
         return data
 
@@ -292,6 +310,8 @@ def locate(path: str) -> tuple[Store, str]:
     if (local := local_path(path)) is not None:
         return LOCAL, local
     scheme, _, rest = path.partition("://")
+    if scheme in PLUGINS:
+        return PLUGINS[scheme], PLUGINS[scheme].name_for(path)
     if scheme == "ram":
         return _ram(), "/" + "/".join(part for part in rest.split("/") if part not in ("", "."))
     import fsspec
@@ -301,7 +321,8 @@ def locate(path: str) -> tuple[Store, str]:
     except ValueError:
         raise UnimplementedError(
             f"No filesystem handles the scheme {scheme!r} of {path}. "
-            "Add one with fsspec.register_implementation."
+            "Add one with fsspec.register_implementation, "
+            "or tf.experimental.register_filesystem_plugin."
         ) from None
     except ImportError as error:
         remedy = f"pip install 'headrace[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
@@ -313,7 +334,7 @@ def locate(path: str) -> tuple[Store, str]:
 def schemes() -> list[str]:
     import fsspec
 
-    return sorted({"", "file", "ram", *fsspec.available_protocols(), *fsspec.registry})
+    return sorted({*BUILT_IN, *PLUGINS, *fsspec.available_protocols(), *fsspec.registry})
 
 
 def os_error(code: int) -> OSError:

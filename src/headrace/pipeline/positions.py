@@ -14,7 +14,6 @@ from headrace.pipeline.sources import Listed
 from headrace.pipeline.variants import RaggedValue, variants_of
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, deque)}
-_ERRORS = {kind.code: kind for kind in errors.OpError.__subclasses__()}
 
 
 def dumps(state: Any) -> bytes:
@@ -71,7 +70,7 @@ def _rebuilt(item: Any) -> Any:
         case ["dataset", *elements]:
             return Listed(list(map(_rebuilt, elements)))
         case ["error", code, message]:
-            return _ERRORS[code](message)
+            return errors.class_for_code(code)(message)
         case [kind, *items]:
             return _COLLECTIONS[kind](map(_rebuilt, items))
     return item

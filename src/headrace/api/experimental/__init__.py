@@ -8,6 +8,7 @@ from headrace.api.experimental._dispatch import (
     dispatch_for_unary_elementwise_apis,
     unregister_dispatch_for,
 )
+from headrace.api.experimental._plugins import register_filesystem_plugin
 from headrace.composites.extension_type import (
     BatchableExtensionType,
     ExtensionType,
@@ -29,5 +30,6 @@ __all__ = [
     "dispatch_for_binary_elementwise_apis",
     "dispatch_for_unary_elementwise_apis",
     "extension_type",
+    "register_filesystem_plugin",
     "unregister_dispatch_for",
 ]

@@ -1,0 +1,1 @@
+"""Filesystems that a C library provides through TensorFlow's `TF_InitPlugin` interface."""
