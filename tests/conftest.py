@@ -32,3 +32,14 @@ def reference():
     from parity import tensorflow
 
     return tensorflow()
+
+
+@pytest.fixture
+def logical_cpus():
+    """Gives Headrace as many logical CPUs as real TensorFlow has in these tests."""
+    from headrace.devices.table import table
+    from parity import LOGICAL_CPUS
+
+    table.set_cpu_count(LOGICAL_CPUS)
+    yield
+    table.set_cpu_count(1)

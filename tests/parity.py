@@ -7,6 +7,7 @@ def test_relu():
 
 import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,9 @@ import pytest
 import headrace
 
 Program = Callable[[Any], Any]
+
+# Real TensorFlow always has this many, and Headrace under the `logical_cpus` fixture.
+LOGICAL_CPUS = 4
 
 # Relative and absolute. Everything else must be equal.
 TOLERANCES = {
@@ -35,7 +39,15 @@ def tensorflow() -> ModuleType:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     module = pytest.importorskip("tensorflow")
     assert module.Tensor.__module__.startswith("tensorflow."), "The alias hides real TensorFlow."
+    _divide_cpu(module)
     return module
+
+
+@cache
+def _divide_cpu(tf: ModuleType) -> None:
+    """TensorFlow allows this only before its first op, so all tests get the same devices."""
+    settings = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], settings)
 
 
 def assert_close(actual: Any, expected: Any, tolerance: float | None = None) -> None:

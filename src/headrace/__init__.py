@@ -25,6 +25,7 @@ HOOKS.providers += [
     *_FAMILIES[:3],
     "headrace.composites.indexed_slices",
     "headrace.graph.scopes",
+    "headrace.devices.placement",
     "headrace.devices.cpu",
     "headrace.tracing.session",
     "headrace.derivatives.symbolic",

@@ -73,7 +73,7 @@ def test_other_strategies_say_that_they_are_missing():
 
 
 @pytest.mark.parametrize("kind", [None, "CPU", "GPU"])
-def test_devices(reference, kind):
+def test_devices(reference, logical_cpus, kind):
     for name in "list_physical_devices", "list_logical_devices", "get_visible_devices":
         assert getattr(headrace.config, name)(kind) == getattr(reference.config, name)(kind)
 

@@ -173,6 +173,11 @@ class Call:
     ) -> None:
         self.op, self.inputs, self.attrs, self.name = op, inputs, attrs, name
 
+    @property
+    def function(self) -> Any:
+        """The graph that is called, if this is a call of a traced function, and otherwise None."""
+        return self.attrs["f"] if self.op.name.endswith("PartitionedCall") else None
+
 
 def dispatch(call: Call) -> tuple[Tensor, ...]:
     """Hands the call to the top interceptor or, if there is none, runs it."""
@@ -183,10 +188,14 @@ def dispatch(call: Call) -> tuple[Tensor, ...]:
             return stack[-1].intercept(call)
         finally:
             state.stack = stack
-    limit = call.op.compiled_from
+    limit, is_large = call.op.compiled_from, False
     for tensor in call.inputs:
+        if type(tensor) is not EagerTensor:
+            return HOOKS["place"](call)
         if tensor._array.size >= limit:
-            return HOOKS["cpu"].execute(call)
+            is_large = True
+    if is_large:
+        return HOOKS["cpu"].execute(call)
     return evaluate(call) if call.op.numpy_kernel else HOOKS["cpu"].execute_small(call)
 
 

@@ -46,6 +46,8 @@ class State(threading.local):
         self.stack: tuple[Interceptor, ...] = self.base
         # The prefix of names outside all graphs: empty, or ending in "/".
         self.name_scope = ""
+        # What the tf.device scopes outside all graphs ask for, together. It may be partial.
+        self.device_name = ""
         # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it
         # at a fifteenth of the cost of np.errstate. It cannot be entered twice.
         self.quietly = _quiet_context().run

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.device import CPU_NAME
+from headrace.core.device import Device, Local
 from headrace.core.dtypes import DType
 from headrace.core.errors import OperatorNotAllowedInGraphError
 from headrace.core.operators import Operators
+from headrace.core.registry import HOOKS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Spec
 from headrace.core.state import current_tracer
@@ -113,9 +114,12 @@ class EagerTensor(Tensor):
 
     @property
     def device(self) -> str:
-        return CPU_NAME
+        return Local.cpu_name()
 
-    backing_device = device
+    @property
+    def backing_device(self) -> str:
+        """The device that holds the value."""
+        return self.device
 
     def numpy(self) -> Any:
         """A copy of the value: an array, or for rank 0 a scalar."""
@@ -168,6 +172,39 @@ class EagerTensor(Tensor):
     def __repr__(self) -> str:
         value = _on_own_lines(repr(self._array) if self._array.ndim else format(self._array[()]))
         return f"<tf.Tensor: shape={self.shape}, dtype={self.dtype.name}, numpy={value}>"
+
+
+class DeviceTensor(EagerTensor):
+    """A tensor whose value is held by a device, its `home`, in whatever form `payload` has.
+
+    Only a tensor whose type is exactly EagerTensor is a plain value on the default CPU. The Spec
+    of a resource needs its `contents`, and sizes that are not known are UNKNOWN.
+    """
+
+    __slots__ = ("_fetched", "_spec", "home", "payload")
+
+    def __init__(self, home: Device, payload: Any, spec: Spec) -> None:
+        self.home, self.payload, self._spec, self.dtype = home, payload, spec, spec.dtype
+        self._fetched: Array | None = None
+
+    @property
+    def _array(self) -> Array:  # type: ignore[override]
+        """The value, copied off the device when it is first needed."""
+        if self._fetched is None:
+            self._fetched = HOOKS["unobserved"](self.home.copy_out, self)._array
+        return self._fetched
+
+    @property
+    def spec(self) -> Spec:  # type: ignore[override]
+        return self._spec
+
+    @property
+    def shape(self) -> TensorShape:
+        return self.spec.shape
+
+    @property
+    def device(self) -> str:
+        return self.home.name
 
 
 def _on_own_lines(text: str) -> str:

@@ -15,6 +15,7 @@ from headrace.core import dtypes
 from headrace.core.cell import Cell
 from headrace.core.conversion import convert
 from headrace.core.dtypes import DType, as_dtype
+from headrace.core.errors import OpError
 from headrace.core.operators import Operators
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
@@ -160,6 +161,11 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         graph: Any = current_tracer()
         if graph is None:
             name = state.name_scope + name if not name.endswith("/") else name[:-1]
+            if state.stack:
+                handle = OPS["VarHandleOp"](dtype=value.dtype, shape=shape, debug_name=name)
+                self._attach(handle, name)
+                OPS["AssignVariableOp"](handle, value)
+                return
             cell = Cell(Spec.of(value.dtype, shape), name)
             cell.write(value._array)
             self._attach(EagerTensor(boxed(cell), dtypes.resource), name)
@@ -180,7 +186,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         contents = handle.spec.contents
         assert contents is not None
         self._handle, self._dtype, self._shape = handle, contents.dtype, contents.shape
-        self._cell: Cell | None = handle._array.item() if isinstance(handle, EagerTensor) else None
+        # The storage, for short cuts, if it is on the default CPU.
+        self._cell: Cell | None = handle._array.item() if type(handle) is EagerTensor else None
         self._serial_number = next(_serial_numbers)
         self._shared_name, self._unique_id = name, f"{name}_{self._serial_number}"
 
@@ -258,26 +265,39 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         announce(self)
         return self._handle
 
-    def read_value(self) -> Tensor:
-        """The value now. Later updates do not change the tensor."""
+    def value(self) -> Tensor:
+        """The value now, on the variable's device. Later updates do not change the tensor."""
         if not state.stack and self._cell is not None:
             return EagerTensor(self._cell.read(), self._dtype)
         return OPS["ReadVariableOp"](self._announced_handle(), dtype=self._dtype)
 
-    value = read_value
+    def read_value(self) -> Tensor:
+        """The value now, on the device of the caller's scope."""
+        value = self.value()
+        is_placed = state.device_name or type(value) is not EagerTensor
+        return OPS["Identity"](value) if is_placed and isinstance(value, EagerTensor) else value
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:
-        return self.read_value()
+        return self.value()
 
     def numpy(self) -> Any:
         """A copy of the value: an array, or for rank 0 a scalar."""
-        if self._cell is None or current_tracer() is not None:
+        if not self._has_value:
             raise NotImplementedError(f"{self.name} has no NumPy value while a graph is built.")
-        return EagerTensor(self._cell.read(), self._dtype).numpy()
+        return self._unwatched_value().numpy()
+
+    @property
+    def _has_value(self) -> bool:
+        return isinstance(self._handle, EagerTensor) and current_tracer() is None
+
+    def _unwatched_value(self) -> EagerTensor:
+        if self._cell is not None:
+            return EagerTensor(self._cell.read(), self._dtype)
+        return HOOKS["unobserved"](lambda: OPS["ReadVariableOp"](self._handle, dtype=self._dtype))
 
     def eval(self, session: Any = None) -> Any:
         """Under a tf.Graph, the value in the given session or the default one."""
-        if self._cell is not None:
+        if isinstance(self._handle, EagerTensor):
             raise RuntimeError("eval() is for variables of a tf.Graph. Use numpy().")
         return HOOKS["run_in_session"](self, None, session)
 
@@ -322,7 +342,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
 
     def _accumulate(self, op_name: str, delta: Any, name: str | None, read_value: bool) -> Any:
         tensor, dims = convert(delta, self._dtype), self._shape._dims
-        if state.stack or tensor._array.shape != dims or self._dtype not in dtypes.NUMBERS:
+        is_plain = not state.stack and self._cell is not None
+        if not is_plain or tensor._array.shape != dims or self._dtype not in dtypes.NUMBERS:
             return self._update(op_name, tensor, name=name, read_value=read_value)
         kernel: Any = OPS[op_name].numpy_kernel
         state.quietly(kernel, self._handle._array, tensor._array)
@@ -357,7 +378,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
 
     def __getitem__(self, key: Any) -> Tensor:
         """A part of the value. For a slice, its `assign` method writes back to the variable."""
-        part = HOOKS["getitem"](self.read_value(), key)
+        part = HOOKS["getitem"](self.value(), key)
         part.assign = partial(self._assign_slice, key)
         return part
 
@@ -427,10 +448,12 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
 
     def __repr__(self) -> str:
         head = f"<tf.Variable '{self.name}' shape={self._shape} dtype={self._dtype.name}"
-        if self._cell is None or self._cell.array is None or current_tracer() is not None:
-            return f"{head}>"
-        value = repr(EagerTensor(self._cell.read(), self._dtype)).partition(", numpy=")[2]
-        return f"{head}, numpy={value}"
+        try:
+            text = repr(self._unwatched_value()) if self._has_value else ""
+        except OpError:
+            text = ""
+        _, mark, value = text.partition(", numpy=")
+        return f"{head}{mark}{value or '>'}"
 
 
 def _rebuilt(cls: type[Variable], value: Tensor, settings: dict[str, Any]) -> Variable:

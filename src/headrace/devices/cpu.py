@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from headrace.core.device import CPU_NAME, Device, Runner
+from headrace.core.device import Runner
 from headrace.core.dtypes import DType
 from headrace.core.op import Call, Op, evaluate
 from headrace.core.registry import HOOKS
@@ -23,8 +23,6 @@ _EAGER_PATIENCE = 3
 
 
 class Cpu:
-    name = CPU_NAME
-
     def __init__(self) -> None:
         self.compiles = os.environ.get("HEADRACE_JIT") != "0"
 
@@ -71,5 +69,5 @@ def _one_op(
     return Segment([operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False)
 
 
-CPU: Device = Cpu()
+CPU = Cpu()
 HOOKS["cpu"] = CPU

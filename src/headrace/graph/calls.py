@@ -53,7 +53,7 @@ stateful_partitioned_call = _call_op("StatefulPartitionedCall", stateful=True)
 
 def call_graph(graph: FuncGraph, inputs: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
     """Calls a finished graph on its arguments followed by its captures."""
-    if not state.stack:
+    if not state.stack and all(type(tensor) is EagerTensor for tensor in inputs):
         results = graph.run([tensor._array for tensor in inputs])
         return [EagerTensor(a, slot.dtype) for a, slot in zip(results, graph.outputs, strict=True)]
     for variable in graph.variables:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from headrace.core import dtypes, nest
 from headrace.core.conversion import is_tensor_like
+from headrace.core.device_spec import device_name_of, merged_device
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.inference import infer
 from headrace.core.op import Call, Op
@@ -18,7 +19,6 @@ from headrace.core.spec import Spec
 from headrace.core.state import Tracer, current_tracer, state, using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.graph.operation import Operation, SymbolicTensor
-from headrace.graph.placement import merged_device
 
 _TOP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
 _INNER_NAME = re.compile(r"[A-Za-z0-9_.\\/>-]*")
@@ -219,10 +219,14 @@ class Graph(Tracer):
             self.current_controls = saved
 
     @contextmanager
-    def device(self, device_name: str | None) -> Iterator[None]:
-        """Records a requested device on new operations. Whatever it is, they run on the CPU."""
+    def device(self, device_name: Any) -> Iterator[None]:
+        """New operations ask for this device, merged with those of outer blocks. None clears it."""
+        if callable(device_name):
+            raise NotImplementedError("Placing ops by a device function is not implemented.")
         saved = self.current_device
-        self.current_device = "" if device_name is None else merged_device(saved, device_name)
+        self.current_device = (
+            "" if device_name is None else merged_device(saved, device_name_of(device_name))
+        )
         try:
             yield
         finally:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 
+from headrace.core.device_spec import merged_device
 from headrace.core.registry import HOOKS
 from headrace.core.state import state, using_stack
-from headrace.graph.graph import current_graph, outermost_graph
+from headrace.graph.graph import Graph, current_graph, outermost_graph
 
 
 def current_scope() -> str:
@@ -34,15 +36,22 @@ def name_scope(name: str | None) -> Iterator[str]:
         state.name_scope = saved
 
 
+def requested_device() -> str:
+    """What all the tf.device scopes around this point ask for, inside and outside graphs."""
+    names = (graph.current_device for graph in state.stack if isinstance(graph, Graph))
+    return reduce(merged_device, names, state.device_name)
+
+
 @contextmanager
 def init_scope() -> Iterator[None]:
     """Leaves all functions being traced, pauses tapes and clears control dependencies.
 
-    Ops in the block run eagerly or, under a tf.Graph, go into it. The name scope is kept.
+    Ops in the block run eagerly or, under a tf.Graph, go into it. Names and devices are kept.
     """
     scope, graph = current_scope(), outermost_graph()
     if graph is None:
-        with using_stack(), name_scope(scope):
+        device = HOOKS["device_scope"](requested_device())
+        with using_stack(), name_scope(scope), device:
             yield
         return
     saved, graph.current_controls = graph.current_controls, ()

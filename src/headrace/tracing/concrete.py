@@ -131,14 +131,20 @@ class ConcreteFunction(GraphCallable):
 
     def call_flat(self, inputs: list[Tensor]) -> Any:
         """Calls the graph on tensors that are known to fit its arguments."""
-        if state.stack:
-            return self._pack(iter(call_graph(self.graph, inputs + self.graph.external_captures)))
-        results = self.graph.run([tensor._array for tensor in inputs] + self._captured_arrays)
-        return self._pack(map(EagerTensor, results, self._output_dtypes))
+        if not state.stack and (captured := self._captured_arrays) is not None:
+            arrays = [tensor._array for tensor in inputs if type(tensor) is EagerTensor]
+            if len(arrays) == len(inputs):
+                results = self.graph.run(arrays + captured)
+                return self._pack(map(EagerTensor, results, self._output_dtypes))
+        return self._pack(iter(call_graph(self.graph, inputs + self.graph.external_captures)))
 
     @cached_property
-    def _captured_arrays(self) -> list[Array]:
-        return [tensor._array for tensor in self.graph.external_captures]
+    def _captured_arrays(self) -> list[Array] | None:
+        """None if calls have to be placed."""
+        captures = self.graph.external_captures
+        if any(type(tensor) is not EagerTensor for tensor in captures):
+            return None
+        return [tensor._array for tensor in captures]
 
     def _match(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

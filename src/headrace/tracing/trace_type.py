@@ -16,7 +16,7 @@ import numpy as np
 
 from headrace.core import nest
 from headrace.core.conversion import convert, is_tensor_like
-from headrace.core.tensor import EagerTensor, Tensor
+from headrace.core.tensor import DeviceTensor, EagerTensor, Tensor
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec, type_spec_from_value
 from headrace.core.variable import UpdatedVariable, Variable, VariableSpec
 
@@ -192,6 +192,9 @@ def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Any:
     if cls is dict:
         names = nest.sorted_keys(value)
         return cls, *names, *[fingerprint(value[name], tensors, aliases) for name in names]
+    if isinstance(value, DeviceTensor):
+        tensors.append(value)
+        return value.shape._dims, value.dtype
     if cls in _OPAQUE:
         return cls, weakref.ref(value)
     if (kind := container_kind(value)) is not None:

@@ -2,24 +2,34 @@
 
 from headrace.api.config._devices import (
     LogicalDevice,
+    LogicalDeviceConfiguration,
     PhysicalDevice,
+    get_logical_device_configuration,
+    get_soft_device_placement,
     get_visible_devices,
     list_logical_devices,
     list_physical_devices,
+    set_logical_device_configuration,
+    set_soft_device_placement,
     set_visible_devices,
 )
 from headrace.tracing.function import functions_run_eagerly, run_functions_eagerly
 
 __all__ = [
     "LogicalDevice",
+    "LogicalDeviceConfiguration",
     "PhysicalDevice",
     "experimental_functions_run_eagerly",
     "experimental_run_functions_eagerly",
     "functions_run_eagerly",
+    "get_logical_device_configuration",
+    "get_soft_device_placement",
     "get_visible_devices",
     "list_logical_devices",
     "list_physical_devices",
     "run_functions_eagerly",
+    "set_logical_device_configuration",
+    "set_soft_device_placement",
     "set_visible_devices",
 ]
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 from headrace.core import dtypes
-from headrace.core.device import CPU_NAME
 from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, remove, state, using_stack
 from headrace.core.tensor import Tensor
+from headrace.devices import placement
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import replay
 from headrace.ops import movement, reporting
@@ -45,19 +44,7 @@ class _NumericsChecker(Interceptor):
         return tuple(map(movement.identity, tensors))
 
 
-class _PlacementLogger(Interceptor):
-    def intercept(self, call: Call) -> tuple[Tensor, ...]:
-        print(f"{call.op.name} runs on {CPU_NAME}", file=sys.stderr)
-        return dispatch(call)
-
-
-_CHECKER, _LOGGER = _NumericsChecker(), _PlacementLogger()
-
-
-def _switch(watcher: Interceptor, enabled: bool) -> None:
-    remove(watcher)
-    if enabled:
-        state.stack = (watcher, *state.stack)
+_CHECKER = _NumericsChecker()
 
 
 def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
@@ -66,22 +53,24 @@ def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int =
     The error has an ordinary traceback, and names the one line that traced the op if it is in a
     graph, so there is nothing for the two limits to shorten.
     """
-    _switch(_CHECKER, True)
+    remove(_CHECKER)
+    state.stack = (_CHECKER, *state.stack)
 
 
 def disable_check_numerics() -> None:
     """Undoes `enable_check_numerics`."""
-    _switch(_CHECKER, False)
+    remove(_CHECKER)
 
 
 def set_log_device_placement(enabled: bool) -> None:
     """Whether to write to stderr where each op runs."""
-    _switch(_LOGGER, enabled)
+    placement.Placer.logs = bool(enabled)
+    placement.refresh()
 
 
 def get_log_device_placement() -> bool:
     """Whether `set_log_device_placement` is on."""
-    return _LOGGER in state.stack
+    return placement.Placer.logs
 
 
 def disable_traceback_filtering() -> None:

@@ -7,19 +7,21 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from headrace.core.conversion import as_array, convert
+from headrace.core.device_spec import DeviceSpec
 from headrace.core.dtypes import as_dtype
 from headrace.core.op import Call
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array
 from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.devices.placement import DeviceScope
 from headrace.graph import scopes
 from headrace.graph.graph import Graph, current_graph
 from headrace.graph.operation import Operation
-from headrace.graph.placement import merged_device
 from headrace.graph.scopes import init_scope, inside_function
 
 __all__ = [
+    "DeviceSpec",
     "Graph",
     "Operation",
     "control_dependencies",
@@ -76,14 +78,13 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
     return nullcontext()
 
 
-def device(device_name: str | None) -> AbstractContextManager[None]:
-    """A block that asks for a device. Placement is soft: whatever is asked for, the CPU serves."""
+def device(device_name: Any) -> AbstractContextManager[None]:
+    """A block whose ops run on a device, named in whole or in part. None undoes outer blocks."""
     if callable(device_name):
         raise RuntimeError("tf.device takes the name of a device, not a function.")
     if (graph := current_graph()) is not None:
         return graph.device(device_name)
-    merged_device("", "" if device_name is None else device_name)
-    return nullcontext()
+    return DeviceScope(device_name)
 
 
 def no_op(name: str | None = None) -> Operation | None:

@@ -14,7 +14,7 @@ from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.inference import fold
 from headrace.core.op import Op
-from headrace.core.registry import OPS
+from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Array, Spec
 from headrace.core.state import state, using_stack
@@ -52,13 +52,13 @@ def constant(
 ) -> Tensor:
     """A tensor whose value is known now. With `shape`, it is reshaped or a scalar is repeated."""
     dtype = _optional_dtype(dtype)
-    if type(value) is EagerTensor and dtype not in (None, value.dtype):
+    if isinstance(value, EagerTensor) and dtype not in (None, value.dtype):
         raise TypeError(f"This {value.dtype.name} tensor is not {dtype.name}. Use tf.cast.")
     eager = executing_eagerly()
-    if type(value) is EagerTensor and shape is None and eager:
+    if isinstance(value, EagerTensor) and shape is None and eager:
         return value
     if not eager and any(
-        is_tensor_like(x) and type(x) is not EagerTensor for x in nest.flatten(value)
+        is_tensor_like(x) and not isinstance(x, EagerTensor) for x in nest.flatten(value)
     ):
         raise TypeError(f"In a graph, {value!r:.80} is not constant. Use tf.convert_to_tensor.")
     if state.stack:
@@ -68,8 +68,14 @@ def constant(
         tensor = _converted(value, dtype)
     array = tensor._array if shape is None else _shaped(tensor._array, TensorShape(shape))
     if eager:
-        return EagerTensor(array, tensor.dtype)
+        return _placed(EagerTensor(array, tensor.dtype))
     return movement.const(value=array, dtype=tensor.dtype, name=name)
+
+
+def _placed(tensor: Tensor) -> Tensor:
+    """A new constant on the scope's device. Those that ops make of their operands stay here."""
+    is_moved = state.device_name and type(tensor) is EagerTensor
+    return HOOKS["copy_to_scope"](tensor) if is_moved else tensor
 
 
 def _optional_dtype(dtype: Any) -> Any:
@@ -104,8 +110,10 @@ def convert_to_tensor(
     if name and state.stack and all(isinstance(leaf, _PLAIN) for leaf in nest.flatten(value)):
         with using_stack():
             value = _converted(value, dtype, hint)
-        return constant(value, name=name)
-    return _converted(value, dtype, hint)
+        value = value if executing_eagerly() else constant(value, name=name)
+        return _placed(value)
+    tensor = _converted(value, dtype, hint)
+    return _placed(tensor) if state.stack and not is_tensor_like(value) else tensor
 
 
 def register_tensor_conversion_function(

@@ -80,7 +80,7 @@ def name_scope(
 
 
 def device(device_name_or_function: Any) -> AbstractContextManager[None]:
-    """A block that asks for a device. Whatever is asked for, the CPU serves."""
+    """A block whose ops run on a device, named in whole or in part."""
     if executing_eagerly():
         return tf.device(device_name_or_function)
     return get_default_graph().device(device_name_or_function)
