@@ -4,6 +4,8 @@ from headrace.api.train import _examples, experimental
 from headrace.api.train._averages import ExponentialMovingAverage
 from headrace.api.train._coordinator import Coordinator
 from headrace.api.train._examples import *  # noqa: F403
+from headrace.cluster.spec import ClusterSpec
+from headrace.formats.protos import message_class as _message_class
 from headrace.saving.checkpoint import Checkpoint, CheckpointOptions
 from headrace.saving.checkpoint_state import (
     checkpoints_iterator,
@@ -24,8 +26,12 @@ __all__ = [
     "CheckpointManager",
     "CheckpointOptions",
     "CheckpointView",
+    "ClusterDef",
+    "ClusterSpec",
     "Coordinator",
     "ExponentialMovingAverage",
+    "JobDef",
+    "ServerDef",
     "TrackableView",
     "checkpoints_iterator",
     "experimental",
@@ -36,3 +42,7 @@ __all__ = [
     "load_variable",
 ]
 __all__ += _examples.__all__
+
+ClusterDef = _message_class("cluster", "ClusterDef")
+JobDef = _message_class("cluster", "JobDef")
+ServerDef = _message_class("cluster", "ServerDef")

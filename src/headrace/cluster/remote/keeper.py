@@ -1,0 +1,107 @@
+"""A child process that holds Ray's processes, and ends them when its parent ends in any way."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import pkgutil
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from typing import Any
+
+import psutil
+
+from headrace.cluster.remote import network
+from headrace.core.errors import OpError, UnavailableError
+
+
+class Keeper:
+    """Calls the function "module:name" in a new process, and keeps what it returns alive there.
+
+    The function gets the path of a private folder and then the arguments.
+    """
+
+    def __init__(self, token: str, function: str, *arguments: Any) -> None:
+        self.folder = tempfile.mkdtemp(prefix="headrace-")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ray_environment(token) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            # Ctrl-C and signals to the parent's group must leave it alive to clean up.
+            start_new_session=True,
+        )
+        assert self._process.stdin is not None
+        pickle.dump((os.getpid(), function, (self.folder, *arguments)), self._process.stdin)
+        self._process.stdin.flush()
+
+    def wait_until_ready(self) -> None:
+        """Returns once the function has, or raises what it raised."""
+        answer, limit = self._process.stdout, network.start_timeout()
+        assert answer is not None
+        failure: Exception | None = UnavailableError(f"Ray did not start within {limit:g} s.")
+        if select.select([answer], [], [], limit)[0]:
+            try:
+                failure = pickle.load(answer)
+            except EOFError:
+                failure = UnavailableError("The process that starts Ray ended before it was ready.")
+        if failure is not None:
+            self.stop()
+            raise failure
+
+    def stop(self) -> None:
+        with self._process:
+            self._process.terminate()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def ray_environment(token: str) -> dict[str, str]:
+    """What every process of a cluster of ours needs in its environment before it uses Ray."""
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def _main() -> None:
+    parent, name, arguments = pickle.load(sys.stdin.buffer)
+    answer = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    stopped = threading.Event()
+
+    def start() -> None:
+        kept = failure = None
+        try:
+            kept = pkgutil.resolve_name(name)(*arguments)
+        except OpError as error:
+            failure = error
+        except Exception:
+            failure = UnavailableError(f"Ray did not start.\n{traceback.format_exc()}")
+        answer.write(pickle.dumps(failure))
+        # Linux ends Ray's processes with the thread that started them.
+        threading.Event().wait()
+        del kept
+
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    threading.Thread(target=start, daemon=True).start()
+    # The input closes when the parent ends, unless a fork of the parent still holds it.
+    while os.getppid() == parent and not stopped.is_set():
+        if select.select([sys.stdin], [], [], 0.1)[0]:
+            break
+    _end(folder=arguments[0])
+
+
+def _end(folder: str) -> None:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    _main()
