@@ -1,14 +1,18 @@
 """A fresh directory on each filesystem. The cloud ones are emulators, served on loopback."""
 
 import os
+import shutil
 import socket
 import struct
+import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
 import headrace as tf
+from headrace.capi.building import write_headers
 
 BUCKET = "headrace"
 
@@ -86,9 +90,43 @@ def ram():
     return "ram://tests"
 
 
-@pytest.fixture(
-    params=["local", "ram", *(pytest.param(s, marks=pytest.mark.emulated) for s in ("gs", "s3"))]
-)
+@pytest.fixture(scope="session")
+def build_plugin(tmp_path_factory):
+    """Compiles posix_plugin.c with these flags. By default that is as C99, with our headers."""
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and a C compiler")
+    write_headers(include := tmp_path_factory.mktemp("include"))
+
+    def build(*flags, language=("-std=c99", "-pedantic-errors", f"-I{include}")):
+        library = tmp_path_factory.mktemp("plugin") / "plugin.so"
+        source = Path(__file__).with_name("posix_plugin.c")
+        command = ["cc", "-shared", "-fPIC", *language, source, "-o", library, *flags]
+        subprocess.run(command, check=True)
+        return str(library)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def plugin(build_plugin):
+    tf.experimental.register_filesystem_plugin(path := build_plugin())
+    return path
+
+
+@pytest.fixture
+def posix(plugin, tmp_path):
+    return f"posix://{tmp_path}"
+
+
+@pytest.fixture
+def lean(plugin, tmp_path):
+    return f"lean://{tmp_path}"
+
+
+CLOUDS = [pytest.param(scheme, marks=pytest.mark.emulated) for scheme in ("gs", "s3")]
+
+
+@pytest.fixture(params=["local", "ram", "posix", "lean", *CLOUDS])
 def root(request):
     """Its name has brackets, which nothing but glob may take for a pattern."""
     path = f"{request.getfixturevalue(request.param)}/{uuid.uuid4().hex}[0.1]"

@@ -69,9 +69,7 @@ def build(directory: Path) -> None:
     """Writes include/ and lib/ in the directory. The library runs on this Python environment."""
     lib = directory / "lib"
     _write(lib / "pkgconfig/tensorflow.pc", _PKG_CONFIG.format(version=TENSORFLOW_VERSION))
-    _write(directory / "include" / INLINE_STRINGS, (_HERE / "tstring.h").read_text())
-    for header in library.headers():
-        _write(directory / "include" / header.path, rendering.header_text(header))
+    write_headers(directory / "include")
     real = lib / f"libtensorflow.so.{TENSORFLOW_VERSION}"
     # Renamed into place, since a running program may have the old file mapped.
     with tempfile.TemporaryDirectory(dir=lib) as scratch:
@@ -80,6 +78,12 @@ def build(directory: Path) -> None:
         for link in lib / stem, lib / f"{stem}.{_MAJOR}":
             link.unlink(missing_ok=True)
             link.symlink_to(real.name)
+
+
+def write_headers(include: Path) -> None:
+    _write(include / INLINE_STRINGS, (_HERE / "tstring.h").read_text())
+    for header in library.headers():
+        _write(include / header.path, rendering.header_text(header))
 
 
 def _write(path: Path, text: str) -> None:

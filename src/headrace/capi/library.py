@@ -17,6 +17,7 @@ MODULES = (
     "buffers",
     "tensors",
     "strings",
+    "plugins",
 )
 
 

@@ -5,7 +5,6 @@ A program reads its status after every call, so the struct and its accessors are
 
 from __future__ import annotations
 
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,38 +14,16 @@ from google.protobuf.message import DecodeError
 from headrace.capi.handles import Raw, c, decode, encode
 from headrace.capi.headers import STATUS
 from headrace.core import errors
+from headrace.core.errnos import code_for_errno
 from headrace.core.errors import OpError
 
 _CODES = {name: code for name, code in vars(errors).items() if name.isupper()}
-_CLASSES = {kind.code: kind for kind in OpError.__subclasses__()}
 _BUILT_IN = (
     (NotImplementedError, errors.UNIMPLEMENTED),
     (MemoryError, errors.RESOURCE_EXHAUSTED),
     (KeyboardInterrupt, errors.CANCELLED),
     ((ValueError, TypeError, LookupError, OverflowError, DecodeError), errors.INVALID_ARGUMENT),
 )
-_ERRNO_NAMES = {
-    errors.INVALID_ARGUMENT: "EINVAL ENAMETOOLONG E2BIG EDESTADDRREQ EDOM EFAULT EILSEQ "
-    "ENOPROTOOPT ENOSTR ENOTSOCK ENOTTY EPROTOTYPE ESPIPE",
-    errors.DEADLINE_EXCEEDED: "ETIMEDOUT ETIME",
-    errors.NOT_FOUND: "ENODEV ENOENT ENXIO ESRCH",
-    errors.ALREADY_EXISTS: "EEXIST EADDRNOTAVAIL EALREADY",
-    errors.PERMISSION_DENIED: "EPERM EACCES EROFS",
-    errors.FAILED_PRECONDITION: "ENOTEMPTY EISDIR ENOTDIR EADDRINUSE EBADF EBUSY ECHILD EISCONN "
-    "ENOTBLK ENOTCONN EPIPE ESHUTDOWN ETXTBSY",
-    errors.RESOURCE_EXHAUSTED: "ENOSPC EDQUOT EMFILE EMLINK ENFILE ENOBUFS ENODATA ENOMEM ENOSR "
-    "EUSERS",
-    errors.OUT_OF_RANGE: "EFBIG EOVERFLOW ERANGE",
-    errors.UNIMPLEMENTED: "ENOSYS ENOTSUP EAFNOSUPPORT EPFNOSUPPORT EPROTONOSUPPORT "
-    "ESOCKTNOSUPPORT EXDEV",
-    errors.UNAVAILABLE: "EAGAIN ECONNREFUSED ECONNABORTED ECONNRESET EINTR EHOSTDOWN EHOSTUNREACH "
-    "ENETDOWN ENETRESET ENETUNREACH ENOLCK ENOLINK",
-    errors.ABORTED: "EDEADLK ESTALE",
-    errors.CANCELLED: "ECANCELED",
-}
-_BY_ERRNO = {0: errors.OK} | {
-    getattr(errno, name): code for code, names in _ERRNO_NAMES.items() for name in names.split()
-}
 
 STATUS.declare("typedef struct TSL_Status TF_Status;", "A code and, unless it is TF_OK, a message.")
 STATUS.declare(
@@ -121,11 +98,11 @@ STATUS.native(
 def set_from_errno(s: Raw, error_code: int, context: str) -> None:
     """Sets the code and the message that suit a value of errno."""
     message = f"{context}; {os.strerror(error_code)}"
-    c.lib.TF_SetStatus(s, _BY_ERRNO.get(error_code, errors.UNKNOWN), encode(message))
+    c.lib.TF_SetStatus(s, code_for_errno(error_code), encode(message))
 
 
 def error_of(code: int, message: str) -> OpError:
-    return _CLASSES.get(code, errors.UnknownError)(message)
+    return errors.class_for_code(code)(message)
 
 
 def as_op_error(error: BaseException, function: str) -> OpError:
@@ -133,7 +110,7 @@ def as_op_error(error: BaseException, function: str) -> OpError:
     if isinstance(error, OpError):
         return error_of(error.error_code or errors.UNKNOWN, str(error))
     if isinstance(error, OSError):
-        return error_of(_BY_ERRNO.get(error.errno or -1, errors.UNKNOWN), f"{function}: {error}")
+        return error_of(code_for_errno(error.errno), f"{function}: {error}")
     for kinds, code in _BUILT_IN:
         if isinstance(error, kinds):
             return error_of(code, f"{function}: {error}")

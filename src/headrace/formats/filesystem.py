@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any, Self, TypeAlias
 
 from headrace.core import errors
+from headrace.core.errnos import code_for_errno
 from headrace.formats import stores
 from headrace.formats.stores import LOCAL, Stat, locate, os_error
 
@@ -34,19 +35,6 @@ _ERRORS_BY_CLASS: dict[type[OSError], type[errors.OpError]] = {
     TimeoutError: errors.DeadlineExceededError,
     ConnectionError: errors.UnavailableError,
 }
-_ERRORS_BY_NUMBER: dict[int | None, type[errors.OpError]] = {
-    errno.EINVAL: errors.InvalidArgumentError,
-    errno.ENAMETOOLONG: errors.InvalidArgumentError,
-    errno.ESPIPE: errors.InvalidArgumentError,
-    errno.EROFS: errors.PermissionDeniedError,
-    errno.ENOTEMPTY: errors.FailedPreconditionError,
-    errno.EBUSY: errors.FailedPreconditionError,
-    errno.ENOSPC: errors.ResourceExhaustedError,
-    errno.EDQUOT: errors.ResourceExhaustedError,
-    errno.EMFILE: errors.ResourceExhaustedError,
-    errno.ENFILE: errors.ResourceExhaustedError,
-    errno.EFBIG: errors.OutOfRangeError,
-}
 
 
 def as_path(path: PathLike) -> str:
@@ -56,18 +44,18 @@ def as_path(path: PathLike) -> str:
     return text
 
 
-def error_class(error: Exception) -> type[errors.OpError]:
+def _error_class(error: Exception) -> type[errors.OpError]:
     """Which of TensorFlow's errors stands for one of a store's."""
     if isinstance(error, stores.StatusError):
         return error.kind
     kind = next((k for cause, k in _ERRORS_BY_CLASS.items() if isinstance(error, cause)), None)
-    return kind or _ERRORS_BY_NUMBER.get(getattr(error, "errno", None), errors.UnknownError)
+    return kind or errors.class_for_code(code_for_errno(getattr(error, "errno", None)))
 
 
 def _translated(error: Exception, action: str) -> errors.OpError:
     if isinstance(error, errors.OpError):
         return error
-    kind = error_class(error)
+    kind = _error_class(error)
     missing = os.strerror(errno.ENOENT) if kind is errors.NotFoundError else None
     return kind(f"Cannot {action}: {missing or getattr(error, 'strerror', None) or error}")
 

@@ -15,9 +15,9 @@ from functools import cache
 from typing import Any
 
 from headrace.core import errors
-from headrace.formats.filesystem import error_class
+from headrace.core.errnos import code_for_errno
 from headrace.formats.plugins import elf
-from headrace.formats.stores import StatusError, os_error
+from headrace.formats.stores import StatusError
 
 _Visitor = CFUNCTYPE(None, c_char_p, c_char_p, c_void_p)
 _PROTOTYPES = {
@@ -112,8 +112,8 @@ class _Statuses(dict[int, _Status]):
         self[status] = _Status(code, message or b"")
 
     def TF_SetStatusFromIOError(self, status: int, number: int, context: bytes | None) -> None:
-        code = error_class(os_error(number)).code if number else errors.OK
-        self[status] = _Status(code, b"%s; %s" % (context or b"", os.strerror(number).encode()))
+        message = b"%s; %s" % (context or b"", os.strerror(number).encode())
+        self[status] = _Status(code_for_errno(number), message)
 
     def TF_GetCode(self, status: int) -> int:
         return self[status].code

@@ -1,0 +1,37 @@
+"""The status code for each value of errno."""
+
+from __future__ import annotations
+
+import errno
+
+from headrace.core import errors
+
+_NAMES = {
+    errors.INVALID_ARGUMENT: "EINVAL ENAMETOOLONG E2BIG EDESTADDRREQ EDOM EFAULT EILSEQ "
+    "ENOPROTOOPT ENOSTR ENOTSOCK ENOTTY EPROTOTYPE ESPIPE",
+    errors.DEADLINE_EXCEEDED: "ETIMEDOUT ETIME",
+    errors.NOT_FOUND: "ENODEV ENOENT ENXIO ESRCH",
+    errors.ALREADY_EXISTS: "EEXIST EADDRNOTAVAIL EALREADY",
+    errors.PERMISSION_DENIED: "EPERM EACCES EROFS",
+    errors.FAILED_PRECONDITION: "ENOTEMPTY EISDIR ENOTDIR EADDRINUSE EBADF EBUSY ECHILD EISCONN "
+    "ENOTBLK ENOTCONN EPIPE ESHUTDOWN ETXTBSY",
+    errors.RESOURCE_EXHAUSTED: "ENOSPC EDQUOT EMFILE EMLINK ENFILE ENOBUFS ENODATA ENOMEM ENOSR "
+    "EUSERS",
+    errors.OUT_OF_RANGE: "EFBIG EOVERFLOW ERANGE",
+    errors.UNIMPLEMENTED: "ENOSYS ENOTSUP EAFNOSUPPORT EPFNOSUPPORT EPROTONOSUPPORT "
+    "ESOCKTNOSUPPORT EXDEV",
+    errors.UNAVAILABLE: "EAGAIN ECONNREFUSED ECONNABORTED ECONNRESET EINTR EHOSTDOWN EHOSTUNREACH "
+    "ENETDOWN ENETRESET ENETUNREACH ENOLCK ENOLINK",
+    errors.ABORTED: "EDEADLK ESTALE",
+    errors.CANCELLED: "ECANCELED",
+}
+_CODES = {0: errors.OK} | {
+    getattr(errno, name): code
+    for code, names in _NAMES.items()
+    for name in names.split()
+    if hasattr(errno, name)
+}
+
+
+def code_for_errno(number: int | None) -> int:
+    return errors.UNKNOWN if number is None else _CODES.get(number, errors.UNKNOWN)
