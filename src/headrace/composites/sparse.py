@@ -16,6 +16,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
 from headrace.ops import gather, movement
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import shape_of
 
 
@@ -106,7 +107,7 @@ class SparseTensor(CompositeTensor):
             own, sizes = self._dense_shape[-rank:], shape_of(dense, dtypes.int64)
             message = "A dense operand must broadcast to the sparse one, but their shapes are"
             require(rank <= (self._shape.rank or rank), message, sizes, self._dense_shape)
-            require((sizes == own) | (sizes == 1), message, sizes, self._dense_shape)
+            require(equal(sizes, own) | equal(sizes, 1), message, sizes, self._dense_shape)
             dense = gather.gather_nd(dense, self._indices[:, -rank:] % sizes)
         return self.with_values(function(self._values, dense))
 

@@ -24,10 +24,14 @@ class Place(NamedTuple):
         return f"{where}\n    {source}" if source else where
 
 
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 def user_place() -> Place | None:
     """The innermost frame that is not Headrace's own."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame is not None and is_ours(frame):
         frame = frame.f_back
     return frame and Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 

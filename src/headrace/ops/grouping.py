@@ -13,7 +13,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, gather, movement, scatter
+from headrace.ops import creation, elementwise, gather, movement, scatter
 from headrace.ops.arguments import scalar_of, slice_dims, vector_of
 from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import shape_of
@@ -86,7 +86,10 @@ def _dynamic_stitch_gradient(
         first = first + movement.size(places)
     winners = dynamic_stitch(indices, numbers)
     return [
-        scatter.only_where(gather.gather(winners, places, 0) == own, gather.gather(grad, places, 0))
+        scatter.only_where(
+            elementwise.equal(gather.gather(winners, places, 0), own),
+            gather.gather(grad, places, 0),
+        )
         for places, own in zip(indices, numbers, strict=True)
     ]
 

@@ -5,6 +5,7 @@ from ops.sample import Sample, distinct, normal
 
 SORTED = ("SegmentSum", "SegmentProd", "SegmentMean", "SegmentMax", "SegmentMin")
 UNSORTED = ("UnsortedSegmentProd", "UnsortedSegmentMax", "UnsortedSegmentMin")
+RAW = "only tf.nn.isotonic_regression has one"
 NO_WEIGHTS = np.int32([])
 
 SAMPLES = (
@@ -30,6 +31,8 @@ SAMPLES = (
     Sample("DenseBincount", input=[1, 1, 2], size=4, weights=NO_WEIGHTS, binary_output=True),
     Sample("DenseBincount", input=[-1], size=4, weights=NO_WEIGHTS, raises=InvalidArgumentError),
     Sample("Bincount", arr=[[1, 1], [0, 7]], size=3, weights=NO_WEIGHTS),
+    Sample("IsotonicRegression", input=distinct(2, 6), sweep=False, unlike_tensorflow_gradient=RAW),
+    Sample("IsotonicRegression", input=[3, 3, 1, 2], output_dtype="float64", about="a tie"),
     Sample("Bucketize", input=[-1.0, 0.0, 0.5, 9.0], boundaries=[0.0, 1.0]),
     Sample(
         "BoostedTreesBucketize",

@@ -22,6 +22,7 @@ from headrace.composites.ragged.tensor import assemble, layers_of, positive_axis
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.overloading import overload
+from headrace.ops.elementwise import equal
 
 ragged = partial(overload, kinds=RaggedTensor)
 to_ragged_shape = partial(overload, kinds=DynamicRaggedShape)
@@ -79,9 +80,9 @@ def split(
         given = as_index(num_or_size_splits, size.dtype)
         lengths = shaping.unstack(given, num)
         rest = size - sum(lengths) - 1
-        lengths = [indexing.where(length == -1, rest, length) for length in lengths]
+        lengths = [indexing.where(equal(length, -1), rest, length) for length in lengths]
     ends: list[Any] = [0, *accumulate(lengths)]
-    require(ends[-1] == size, "The parts must add up to the size of the axis:", ends[-1], size)
+    require(equal(ends[-1], size), "The parts must add up to the size of the axis:", ends[-1], size)
     return [value[along(axis, slice(*pair))] for pair in pairwise(ends)]
 
 

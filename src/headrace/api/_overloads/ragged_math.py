@@ -21,6 +21,7 @@ from headrace.core.conversion import convert
 from headrace.core.overloading import overload_elementwise
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, gather, movement
+from headrace.ops.elementwise import equal
 
 overload_elementwise(RaggedTensor, apply_elementwise)
 
@@ -174,7 +175,9 @@ def matmul(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
     height, columns = _extents(b, not flip_b)[::-1]
     idle = ~(math.reduce_any(rows, -1, True) & math.reduce_any(columns, -1, True))
     product = linalg.matmul(_padded(a), _padded(b), *args, **kwargs)
-    require(idle | (width == height), "Ragged matrices need matching inner sizes to be multiplied.")
+    require(
+        idle | equal(width, height), "Ragged matrices need matching inner sizes to be multiplied."
+    )
     if rank == 2:
         return product
     if b.shape[-2 if flip_b else -1] is None:
@@ -189,7 +192,7 @@ def _extents(x: Any, flipped: Any) -> tuple[Tensor, Tensor]:
     """Which rows and which columns of each padded matrix exist."""
     present = _padded(ones_like(x, dtypes.bool))
     rows, columns = math.reduce_any(present, -1), math.reduce_any(present, -2)
-    whole = present == (rows[..., None] & columns[..., None, :])
+    whole = equal(present, (rows[..., None] & columns[..., None, :]))
     require(whole, "The rows of each ragged matrix must be equally long for it to be multiplied.")
     return (columns, rows) if flipped else (rows, columns)
 

@@ -25,6 +25,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import CompositeTensor, TensorSpec
+from headrace.ops.movement import identity
 from headrace.pipeline import caching, iterators, mapping, sequencing, shuffling, structure, threads
 from headrace.pipeline.plan import INFINITE, Plan
 from headrace.tracing.autograph.iteration import SOURCE_MAKERS
@@ -138,7 +139,8 @@ class DatasetV2(Trackable, CompositeTensor, metaclass=abc.ABCMeta):
 
     def with_options(self, options: Options, name: str | None = None) -> DatasetV2:
         """The same elements, with these options over the present ones."""
-        return Built(self._variant_tensor, self.element_spec, self._options.merge(options))
+        variant = identity(self._variant_tensor, name=name) if name else self._variant_tensor
+        return Built(variant, self.element_spec, self._options.merge(options))
 
     def cache(self, filename: Any = "", name: str | None = None) -> DatasetV2:
         """Keeps the elements of the first complete pass, in memory or in a file, for later ones."""

@@ -10,6 +10,7 @@ from typing import Any
 from headrace.api.data import _dataset
 from headrace.api.data._functions import as_count, traced_scalar
 from headrace.api.data._groups import giving_dataset
+from headrace.composites.checks import scoped
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
@@ -76,6 +77,7 @@ def fingerprint(self: _dataset.DatasetV2) -> Tensor:
     return convert(fingerprint_of(plan_in(self._variant_tensor._array)), dtypes.uint64)
 
 
+@scoped
 def snapshot(
     self: _dataset.DatasetV2,
     path: Any,

@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.api.debugging._values import Assert, Check
 from headrace.api.top.graphs import group
+from headrace.composites.checks import scoped
 from headrace.core import dtypes
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
@@ -90,6 +91,7 @@ def assert_rank_in(
     return _check_rank(x, holds, f"a rank in {allowed}", message, name)
 
 
+@scoped
 def assert_scalar(tensor: Any, message: str | None = None, name: str | None = None) -> Tensor:
     """Returns the tensor, or raises ValueError unless it is known to be a scalar."""
     tensor = convert(tensor)
@@ -148,6 +150,7 @@ def _shape_demands(x: Tensor, sizes: list[Any], named: dict[Any, Any]) -> Iterat
             yield _equal(own, wanted), f"size {label} along axis {axis}"
 
 
+@scoped
 def assert_type(
     tensor: Any, tf_type: Any, message: str | None = None, name: str | None = None
 ) -> None:
@@ -157,6 +160,7 @@ def assert_type(
         raise TypeError(_prefixed(message, f"The tensor must be {wanted.name}, not {dtype.name}."))
 
 
+@scoped
 def assert_integer(x: Any, message: str | None = None, name: str | None = None) -> None:
     """Raises TypeError unless the tensor has an integer dtype."""
     if not (dtype := _dtype(x)).is_integer:

@@ -40,6 +40,7 @@ from headrace.api.nn._embedding import (
     nce_loss,
     sampled_softmax_loss,
 )
+from headrace.api.nn._isotonic import isotonic_regression
 from headrace.api.nn._losses import (
     compute_average_loss,
     l2_loss,
@@ -116,6 +117,7 @@ __all__ = [
     "experimental",
     "gelu",
     "in_top_k",
+    "isotonic_regression",
     "l2_loss",
     "l2_normalize",
     "leaky_relu",

@@ -25,7 +25,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.tensor import Tensor
-from headrace.ops.elementwise import cast_to
+from headrace.ops.elementwise import cast_to, equal
 
 __all__ = [
     "boolean_mask",
@@ -85,7 +85,9 @@ def stack_dynamic_partitions(
         (mine, data), (theirs, ids) = rows_of(data, dtype), rows_of(ids, dtype)
         mine.require_same(theirs)
     count, rows = layers_of(ids).nrows(dtype), layers_of(data).nrows(dtype)
-    require(count == rows, "There must be a partition for each slice, but there are", count, rows)
+    require(
+        equal(count, rows), "There must be a partition for each slice, but there are", count, rows
+    )
     order = argsort(ids, stable=True)
     total = as_index(num_partitions, dtype)
     partition = RowPartition.from_value_rowids(cast_to(pick(ids, order), dtype), total)

@@ -11,6 +11,7 @@ from headrace.composites.ragged.tensor import assemble, rank_of
 from headrace.core import dtypes
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, reporting
+from headrace.ops.elementwise import equal
 
 
 def spliced(texts: Sequence[str], tensors: Sequence[Any], summarize: int) -> Tensor:
@@ -36,6 +37,6 @@ def _as_text(x: RaggedTensor, summarize: int) -> Tensor:
                 place < partition.spread(rows.row_lengths()) - summarize
             )
             rows = rows.with_values(elementwise.select(hidden, "...", text))
-            rows = selecting.boolean_mask(rows, rows.with_values(~hidden | (place == summarize)))
+            rows = selecting.boolean_mask(rows, rows.with_values(~hidden | equal(place, summarize)))
         text = "[" + strings.reduce_join(rows, 1, separator=", ") + "]"
     return text[0]

@@ -18,6 +18,7 @@ from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, gather, movement, reductions
 from headrace.ops import sparse_math as ops
 from headrace.ops.broadcasting import conjugate
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import shape_of, static_rank
 
 _SPARSE = SparseTensor, SparseTensorValue
@@ -25,8 +26,8 @@ _SPARSE = SparseTensor, SparseTensorValue
 
 def require_same(a: Tensor, b: Tensor, what: str) -> None:
     message = f"These tensors must have the same {what}, but have"
-    require(shape_of(a) == shape_of(b), message, a, b)
-    require(a == b, message, a, b)
+    require(equal(shape_of(a), shape_of(b)), message, a, b)
+    require(equal(a, b), message, a, b)
 
 
 def add(a: Any, b: Any, threshold: Any = 0) -> Any:
@@ -141,7 +142,7 @@ def sampled_addmm(
     values, a, b = (
         elementwise.cast_to(convert(x), as_dtype(output_type)) for x in (values, mat1, mat2)
     )
-    fits = elementwise.cast_to(shape, dtypes.int32) == [shape_of(a)[-2], shape_of(b)[-1]]
+    fits = equal(elementwise.cast_to(shape, dtypes.int32), [shape_of(a)[-2], shape_of(b)[-1]])
     require(fits, f"Shapes {a.shape} and {b.shape} do not multiply to the shape", shape)
     batch = static_rank(a) - 2
     columns = movement.transpose(b, [*range(batch), batch + 1, batch])

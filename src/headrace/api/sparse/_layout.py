@@ -15,6 +15,7 @@ from headrace.core.dtypes import as_dtype
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, reductions, sparse
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import shape_of
 
 as_sparse = SparseTensor.from_value
@@ -116,7 +117,7 @@ def concat(
     rank = shape_of(shapes[0])[0]
     require((-rank <= axis) & (axis < rank), f"There is no axis {axis} in shape", shapes[0])
     for shape in () if expand_nonconcat_dims else shapes[1:]:
-        agree = (shape == shapes[0]) | (arange(rank) == axis % rank)
+        agree = equal(shape, shapes[0]) | equal(arange(rank), axis % rank)
         require(agree, f"Shapes may differ only along axis {axis}, unlike", shapes[0], shape)
     return SparseTensor(*sparse.sparse_concat(indices, values, shapes, concat_dim=axis, name=name))
 
@@ -143,7 +144,7 @@ def split(
     x, axis = as_sparse(sp_input), as_index(axis, dtypes.int32)
     size, rank = x.dense_shape[axis], shape_of(x.dense_shape)[0]
     require((num_split >= 1) & (size >= num_split), f"Cannot cut {num_split} parts from", size)
-    is_cut = arange(rank) == axis % rank
+    is_cut = equal(arange(rank), axis % rank)
     ends = [
         n * (size // num_split) + elementwise.minimum(size % num_split, n)
         for n in range(num_split + 1)
@@ -189,6 +190,6 @@ def fill_empty_rows(
 def mask(a: IndexedSlices, mask_indices: Any, name: str | None = None) -> IndexedSlices:
     """The slices whose index is not one of `mask_indices`."""
     indices = convert(a.indices)
-    hit = reductions.reduce_any(indices[:, None] == as_index(mask_indices, indices.dtype), 1)
+    hit = reductions.reduce_any(equal(indices[:, None], as_index(mask_indices, indices.dtype)), 1)
     values = gather.boolean_mask(convert(a.values), ~hit, name=name)
     return IndexedSlices(values, gather.boolean_mask(indices, ~hit), a.dense_shape)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from headrace.composites.checks import scoped
 from headrace.core import nest
 from headrace.core.conversion import convert
 from headrace.core.tensor import executing_eagerly
@@ -38,12 +39,13 @@ class CriticalSection:
         own = threading.RLock(), threading.Lock()
         self._turn, self._busy = _shared_locks.setdefault(shared_name, own) if shared_name else own
 
+    @scoped
     def execute(
         self, fn: Callable[[], Any], exclusive_resource_access: bool = True, name: str | None = None
     ) -> Any:
         """Calls `fn` once no other is running here. Variables that it returns are read in time.
 
-        The other arguments concern graphs, in which this is not implemented.
+        `exclusive_resource_access` concerns graphs, in which this is not implemented.
         """
         if not executing_eagerly():
             raise NotImplementedError("A CriticalSection inside a graph is not implemented.")

@@ -13,6 +13,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import static_rank
 
 _MISMATCH = "These ragged shapes cannot be broadcast together: an axis has the lengths"
@@ -80,10 +81,10 @@ def _common_size(sizes: list[Tensor]) -> Tensor:
     if common is None:
         common = candidates[0]
         for size in candidates[1:]:
-            common = elementwise.select(common == 1, size, common)
+            common = elementwise.select(equal(common, 1), size, common)
     for size in candidates:
         if size is not common:
-            require((size == common) | (size == 1), _MISMATCH, size, common)
+            require(equal(size, common) | equal(size, 1), _MISMATCH, size, common)
     return common
 
 
@@ -125,7 +126,7 @@ def _common_partition(
     for length in lengths:
         if static_int(length) != 1:
             rows = ragged[0].row_lengths()
-            require((rows == length) | (length == 1), _MISMATCH, rows, length)
+            require(equal(rows, length) | equal(length, 1), _MISMATCH, rows, length)
     return ragged[0]
 
 

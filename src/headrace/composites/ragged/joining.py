@@ -21,6 +21,7 @@ from headrace.core.conversion import is_tensor_like
 from headrace.core.dtypes import DType
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, movement
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import size_along
 
 
@@ -95,7 +96,7 @@ def _within_rows(parts: Sequence[Layers], dtype: DType) -> Any:
     count = parts[0].nrows(dtype)
     for part in parts[1:]:
         message = "Tensors that are joined within their rows need as many rows, but have"
-        require(part.nrows(dtype) == count, message, count, part.nrows(dtype))
+        require(equal(part.nrows(dtype), count), message, count, part.nrows(dtype))
     order = arange(count)[:, None] + arange(as_index(len(parts), dtype)) * count
     partitions, flat = _end_to_end(parts).take(movement.reshape(order, [-1]))
     lengths = elementwise.add_n([part.partitions[0].row_lengths() for part in parts])
@@ -130,6 +131,8 @@ def squeeze(x: Any, axes: Sequence[int]) -> Any:
             x = assemble(partitions, movement.squeeze(flat, squeeze_dims=(axis - len(partitions),)))
             continue
         lengths = partitions[axis - 1].row_lengths() if axis else x.nrows()
-        require(lengths == 1, f"Axis {axis} cannot be squeezed, since its lengths are", lengths)
+        require(
+            equal(lengths, 1), f"Axis {axis} cannot be squeezed, since its lengths are", lengths
+        )
         x = assemble([p for place, p in enumerate(partitions) if place != max(axis - 1, 0)], flat)
     return x

@@ -14,6 +14,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
 from headrace.ops import creation, cumulative, elementwise, gather, movement, scatter, sorting
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import size_along
 
 
@@ -84,7 +85,7 @@ class RowPartition(CompositeTensor):
         if splits.shape[0] == 0:
             raise ValueError("row_splits cannot be empty: for no rows, it is [0].")
         if validate:
-            require(splits[0] == 0, "row_splits must start with 0, but is", splits)
+            require(equal(splits[0], 0), "row_splits must start with 0, but is", splits)
             _require_sorted(splits, "row_splits")
         return cls(splits, internal=True)
 
@@ -166,7 +167,7 @@ class RowPartition(CompositeTensor):
         if validate:
             require(length >= 0, "uniform_row_length cannot be negative, but is", length)
         if validate and nvals is not None:
-            fits = total == as_index(nvals, length.dtype)
+            fits = equal(total, as_index(nvals, length.dtype))
             if static_int(fits) == 0:
                 raise ValueError(f"{static_int(nvals)} values do not make rows of length {static}.")
             require(fits, "The values do not make whole rows of length", length)
@@ -278,8 +279,8 @@ class RowPartition(CompositeTensor):
         mine, theirs = self._row_splits, other._row_splits
         if mine is not theirs:
             message = "Ragged tensors must have the same rows here, but their splits are"
-            require(count_of(mine) == count_of(theirs), message, mine, theirs)
-            require(mine == elementwise.cast_to(theirs, mine.dtype), message, mine, theirs)
+            require(equal(count_of(mine), count_of(theirs)), message, mine, theirs)
+            require(equal(mine, elementwise.cast_to(theirs, mine.dtype)), message, mine, theirs)
 
     @property
     def _type_spec(self) -> RowPartitionSpec:

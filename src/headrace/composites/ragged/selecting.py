@@ -14,6 +14,7 @@ from headrace.core.dtypes import DType
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, scatter
 from headrace.ops import gather as dense
+from headrace.ops.elementwise import equal
 from headrace.ops.reductions import reduce_all
 
 
@@ -41,7 +42,7 @@ def gather(params: Any, indices: Any, axis: int = 0, batch_dims: int = 0) -> Any
     if batch_dims:
         count = layers_of(indices).nrows(dtype)
         message = "Batched params and indices need as many rows, but have"
-        require(count == partition.nrows(), message, partition.nrows(), count)
+        require(equal(count, partition.nrows()), message, partition.nrows(), count)
     if axis > 1:
         inner = take(indices, partition.value_rowids()) if batch_dims else indices
         return assemble([partition], gather(values, inner, axis - 1, batch_dims))
@@ -86,7 +87,7 @@ def boolean_mask(data: Any, mask: Any) -> Any:
     dtype = _dtype(data, mask)
     if rank == 1:
         count, own = layers_of(mask).nrows(dtype), layers_of(data).nrows(dtype)
-        require(count == own, "A mask and its data need as many rows, but have", count, own)
+        require(equal(count, own), "A mask and its data need as many rows, but have", count, own)
         return take(data, dense.where(mask)[:, 0])
     (partition, values), (theirs, flags) = rows_of(data, dtype), rows_of(mask, dtype)
     partition.require_same(theirs)

@@ -22,6 +22,7 @@ from headrace.core.spec import Array
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
 from headrace.ops import gather, movement
+from headrace.ops.elementwise import equal
 from headrace.ops.sizes import static_rank
 
 
@@ -54,7 +55,7 @@ class RaggedTensor(Operators, CompositeTensor):
                 )
             needed, given = row_partition.nvals(), inner.nrows(dtype)
             message = "The rows hold one number of values, and another was given:"
-            require(needed == given, message, needed, given)
+            require(equal(needed, given), message, needed, given)
         return cls(values, row_partition, internal=True)
 
     @classmethod
@@ -199,7 +200,7 @@ class RaggedTensor(Operators, CompositeTensor):
             raise ValueError(f"from_sparse needs a matrix, not shape {sparse.shape}.")
         ids, count = sparse.indices[:, 0], sparse.dense_shape[0]
         partition = RowPartition.from_value_rowids(ids, count)
-        flush = sparse.indices[:, 1] == partition.offsets_in_rows()
+        flush = equal(sparse.indices[:, 1], partition.offsets_in_rows())
         require(flush, "from_sparse needs rows without gaps, but has indices", sparse.indices)
         return assemble([partition.with_dtype(dtype)], sparse.values)
 

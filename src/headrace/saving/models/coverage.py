@@ -8,6 +8,7 @@ from contextlib import suppress
 from headrace.formats.protos import Message
 from headrace.graph import resolving
 from headrace.graph.nodes import Node
+from headrace.ops import cudnn
 from headrace.saving.models import layout, signatures
 
 # The importer turns these into If, While and Identity.
@@ -43,7 +44,9 @@ def missing(
             plain = Node(node.name, node.op, [], node.attr)
             if node.op in library:
                 pending.append(node.op)
-            elif plain.kind not in _REWRITTEN and resolving.find_op(plain) is None:
+            elif node.op in cudnn.NAMES or (
+                plain.kind not in _REWRITTEN and resolving.find_op(plain) is None
+            ):
                 found.add(node.op)
             for value in node.attr.values():
                 pending.extend(named.name for named in (value.func, *value.list.func))
