@@ -237,6 +237,26 @@ def test_sequence_examples(records, allow_missing):
     assert_same(lambda tf: plain(tf, parse_sequences(tf, records, allow_missing)))
 
 
+def test_the_walk_of_sequences_agrees_with_protobuf():
+    rng = np.random.default_rng(0)
+
+    def steps(make):
+        return [
+            make(rng.integers(3)) if rng.random() < 0.9 else None for _ in range(rng.integers(5))
+        ]
+
+    records = [b"", *SEQUENCES]
+    for _ in range(40):
+        lists = {"n": steps(lambda n: [2**40] * n), "t": steps(lambda n: [rng.bytes(200)] * n)}
+        records.append(sequence({"t": [b"a"]} if rng.random() < 0.5 else {}, **lists))
+    *ours, our_lengths = examples._Batch(records).sequence_columns(WANTED, WANTED)
+    *expected, lengths = examples._parsed_sequence_columns(records, WANTED, WANTED)
+    for columns, others in zip(ours, expected, strict=True):
+        assert_columns_equal(columns, others)
+    np.testing.assert_array_equal(our_lengths, lengths)
+    assert_same_result(lambda tf: plain(tf, parse_sequences(tf, SEQUENCES * 10)))
+
+
 @pytest.mark.parametrize("shape", [[], [3], [None]], ids=str)
 def test_static_shapes(shape):
     def program(tf):

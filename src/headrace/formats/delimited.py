@@ -10,6 +10,20 @@ from functools import cache
 from headrace.core.errors import InvalidArgumentError
 
 
+def plain_columns(
+    records: Sequence[bytes], delimiter: bytes, width: int
+) -> list[list[bytes]] | None:
+    """The fields by column, if every record has so many and none needs more than a split."""
+    text = (delimiter + b"\n" + delimiter).join(records)
+    if b"" in records or b'"' in text or b"\r" in text or BOM_UTF8 in text:
+        return None
+    fields, breaks = text.split(delimiter), len(records) - 1
+    is_even = len(fields) == len(records) * width + breaks
+    if is_even and text.count(b"\n") == fields[width :: width + 1].count(b"\n") == breaks:
+        return [fields[place :: width + 1] for place in range(width)]
+    return None
+
+
 def split_records(
     records: Sequence[bytes], delimiter: bytes, quoting: bool, limit: int | None = None
 ) -> list[list[bytes]]:

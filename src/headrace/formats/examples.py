@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ KINDS = {dtypes.string: "bytes_list", dtypes.float32: "float_list", dtypes.int64
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
 _TAGS = {dtypes.string: _FIRST, dtypes.float32: _SECOND, dtypes.int64: _THIRD}
 _FEWEST_TO_WALK = 24
+# The least lengths that take two bytes to write, three, and so on.
+_WIDER = 1 << np.arange(7, 35, 7)
 
 Wanted = Sequence[tuple[bytes, DType]]
 
@@ -50,6 +53,15 @@ def sequence_columns(
 ) -> tuple[list[Column], list[Column], list[Array]]:
     """Of SequenceExamples: the context, the lists' steps one after another, and how many steps
     each list has in each record, or -1 where it is missing."""
+    if len(records) >= _FEWEST_TO_WALK:
+        with suppress(_Irregular):
+            return _Batch(records).sequence_columns(context, lists)
+    return _parsed_sequence_columns(records, context, lists)
+
+
+def _parsed_sequence_columns(
+    records: Sequence[bytes], context: Wanted, lists: Wanted
+) -> tuple[list[Column], list[Column], list[Array]]:
     examples = _messages("SequenceExample", records)
     steps, lengths = [], []
     for key, dtype in lists:
@@ -83,7 +95,9 @@ def _messages(name: str, records: Sequence[bytes]) -> list[Any]:
 
 
 def _columns_of_maps(maps: Sequence[Any], wanted: Wanted) -> list[Column]:
-    return [_column_of((m.get(_text(key)) for m in maps), key, dtype) for key, dtype in wanted]
+    return [
+        _column_of(map(methodcaller("get", _text(key)), maps), key, dtype) for key, dtype in wanted
+    ]
 
 
 def _column_of(features: Iterable[Any], key: bytes, dtype: DType) -> Column:
@@ -110,20 +124,19 @@ class _Irregular(Exception):
 
 
 def _require(holds: Array) -> None:
-    if not holds.all():
+    if np.count_nonzero(holds) < holds.size:
         raise _Irregular
 
 
 class _Place(NamedTuple):
-    """Where a feature's values are: the span of each string, or of each record's packed numbers.
-
-    A record's size counts its strings, or the bytes of its numbers.
-    """
+    """Where a feature's values are, in each record: its packed numbers, its only string, or if
+    `listed`, its whole list of strings. A size counts the bytes of numbers, or the only string."""
 
     starts: Array
     ends: Array
     sizes: Array
     present: Array
+    listed: bool = False
 
 
 class _Batch:
@@ -132,15 +145,42 @@ class _Batch:
     def __init__(self, records: Sequence[bytes]) -> None:
         self.data = b"".join(records)
         self.bytes = np.frombuffer(self.data, np.uint8)
-        self.lengths = np.fromiter(map(len, records), np.int64, len(records))
+        lengths = _lengths(records)
+        self.ends = lengths.cumsum()
+        self.starts = self.ends - lengths
 
     def columns(self, wanted: Wanted) -> list[Column]:
-        places = zip(self.locate(wanted), wanted, strict=True)
-        return [self._column(place, dtype) for place, (_, dtype) in places]
+        return self._columns(self.locate(wanted), wanted)
 
     def locate(self, wanted: Wanted) -> list[_Place]:
-        ends = self.lengths.cumsum()
-        starts = self._sole_field(ends - self.lengths, ends, _FIRST)
+        return self._places(self._sole_field(self.starts, self.ends, _FIRST), self.ends, wanted)
+
+    def sequence_columns(
+        self, context: Wanted, lists: Wanted
+    ) -> tuple[list[Column], list[Column], list[Array]]:
+        _require(self.ends[-1] > 0)
+        starts, ends = self.starts.copy(), self.starts.copy()
+        given = (starts < self.ends) & (self.bytes.take(starts, mode="clip") == _FIRST)
+        starts[given], ends[given] = self._field(starts[given], _FIRST)
+        _require(ends <= self.ends)
+        in_context = self._columns(self._places(starts, ends, context), context)
+        spans = self._entries(self._sole_field(ends, self.ends, _SECOND), self.ends, lists)
+        steps, lengths = [], []
+        for key, dtype in lists:
+            features, counts = _items(self._slices(*spans[key]))
+            batch = _Batch(features)
+            steps += batch._columns([batch._place(batch.starts, batch.ends, dtype)], [(key, dtype)])
+            lengths.append(np.where(spans[key][1] > 0, counts, -1))
+        return in_context, steps, lengths
+
+    def _places(self, starts: Array, ends: Array, wanted: Wanted) -> list[_Place]:
+        spans = self._entries(starts, ends, wanted)
+        return [self._place(*spans[key], dtype) for key, dtype in wanted]
+
+    def _entries(
+        self, starts: Array, ends: Array, wanted: Wanted
+    ) -> dict[bytes, tuple[Array, Array]]:
+        """Of maps: the span of each key's value in each, which is from 0 to 0 if it has none."""
         rows, starts, ends = self._repeated_field(starts, ends)
         key_starts, key_ends = self._field(starts, _FIRST)
         _require(key_ends < ends)
@@ -148,12 +188,11 @@ class _Batch:
 
         # Which entry holds each key in each record. The last is an empty one, for missing keys.
         keys = sorted({key for key, _ in wanted})
-        entry_of = np.full((len(keys), len(self.lengths)), -1)
+        entry_of = np.full((len(keys), len(self.ends)), -1)
         for entries, which in self._matches(keys, key_starts, key_ends - key_starts):
             entry_of[which, rows[entries]] = entries
         starts, ends = np.append(starts, 0)[entry_of], np.append(ends, 0)[entry_of]
-        spans = dict(zip(keys, zip(starts, ends, strict=True), strict=True))
-        return [self._place(*spans[key], dtype) for key, dtype in wanted]
+        return dict(zip(keys, zip(starts, ends, strict=True), strict=True))
 
     def _matches(
         self, keys: list[bytes], starts: Array, lengths: Array
@@ -174,20 +213,25 @@ class _Batch:
     def _place(self, starts: Array, ends: Array, dtype: DType) -> _Place:
         present = starts < ends
         starts = self._sole_field(starts, ends, _TAGS[dtype])
-        if dtype is dtypes.string:
-            rows, starts, stops = self._repeated_field(starts, ends)
-            order = rows.argsort(kind="stable")
-            sizes = np.bincount(rows, minlength=len(ends))
-            return _Place(starts[order], stops[order], sizes, present)
-        starts = self._sole_field(starts, ends, _FIRST)
-        return _Place(starts, ends, ends - starts, present)
+        if dtype is not dtypes.string:
+            starts = self._sole_field(starts, ends, _FIRST)
+            return _Place(starts, ends, ends - starts, present)
+        filled = starts < ends
+        first_starts, first_ends = self._field(starts[filled], _FIRST)
+        if np.count_nonzero(first_ends != ends[filled]):
+            return _Place(starts, ends, ends - starts, present, listed=True)
+        return _Place(first_starts, first_ends, filled.astype(np.int64), present)
 
-    def _column(self, place: _Place, dtype: DType) -> Column:
-        starts, ends, sizes, present = place
-        if dtype is dtypes.string:
-            return Column(np.array(self._slices(starts, ends), object), sizes, present)
-        packed = np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
-        return Column(*_numbers(packed, sizes, dtype), present)
+    def _columns(self, places: Sequence[_Place], wanted: Wanted) -> list[Column]:
+        found = []
+        for (starts, ends, sizes, present, listed), (_, dtype) in zip(places, wanted, strict=True):
+            if dtype is dtypes.string:
+                values, sizes = _strings(self._slices(starts, ends), sizes, listed)
+            else:
+                packed = np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
+                values, sizes = _numbers(packed, sizes, dtype)
+            found.append(Column(values, sizes, present))
+        return found
 
     def _field(self, at: Array, tag: int) -> tuple[Array, Array]:
         """The contents of the fields that begin here, whose ends the caller must check."""
@@ -207,7 +251,7 @@ class _Batch:
     def _sole_field(self, starts: Array, ends: Array, tag: int) -> Array:
         """Where the contents start, in messages that are empty or have just this field."""
         filled = starts < ends
-        if filled.all():
+        if np.count_nonzero(filled) == len(filled):
             inner_starts, inner_ends = self._field(starts, tag)
             _require(inner_ends == ends)
             return inner_starts
@@ -286,14 +330,43 @@ def _columns_if_alike(records: Sequence[bytes], wanted: Wanted) -> list[Column] 
         if not layout.fits(rows):
             return None
     found = []
-    for (starts, ends, sizes, present), (_, dtype) in zip(layout.places, wanted, strict=True):
+    for place, (_, dtype) in zip(layout.places, wanted, strict=True):
+        starts, ends, sizes, present, listed = place
         spans, sizes = list(map(slice, starts.tolist(), ends.tolist())), sizes.repeat(count)
         if dtype is dtypes.string:
-            values = np.array([record[span] for record in records for span in spans], object)
+            values, sizes = _strings([x[span] for x in records for span in spans], sizes, listed)
         else:
             values, sizes = _numbers(rows[:, spans[0]].flatten(), sizes, dtype)
         found.append(Column(values, sizes, present.repeat(count)))
     return found
+
+
+def _lengths(texts: Sequence[bytes]) -> Array:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
+
+
+def _strings(texts: list[bytes], counts: Array, listed: bool) -> tuple[Array, Array]:
+    if listed:
+        texts, counts = _items(texts)
+    return np.fromiter(texts, object, len(texts)), counts
+
+
+def _items(messages: Sequence[bytes]) -> tuple[list[bytes], Array]:
+    """The items of messages that repeat field 1, and how many each has. However many that is,
+    the messages joined are one list, which protobuf parses in one call."""
+    from google.protobuf.message import DecodeError
+
+    from headrace.formats.protos import message_class
+
+    try:
+        items = message_class("example", "BytesList").FromString(b"".join(messages)).value[:]
+    except DecodeError:
+        raise _Irregular from None
+    lengths, limits = _lengths(items), np.append(0, _lengths(messages).cumsum())
+    offsets = np.append(0, (2 + _WIDER.searchsorted(lengths, "right") + lengths).cumsum())
+    splits = offsets.searchsorted(limits)
+    _require(offsets.take(splits, mode="clip") == limits)
+    return items, splits[1:] - splits[:-1]
 
 
 def _numbers(packed: Array, lengths: Array, dtype: DType) -> tuple[Array, Array]:
@@ -307,9 +380,12 @@ def _numbers(packed: Array, lengths: Array, dtype: DType) -> tuple[Array, Array]
     limits = lengths.cumsum()
     _require(is_last[limits[lengths > 0] - 1])
     lasts = is_last.nonzero()[0]
-    widths = np.diff(lasts, prepend=-1)
-    _require(widths <= 10)
-    firsts = lasts - widths + 1
-    shifts = 7 * (np.arange(len(packed)) - firsts.repeat(widths))
-    values = np.bitwise_or.reduceat((packed & 0x7F).astype(np.int64) << shifts, firsts)
-    return values, np.diff(lasts.searchsorted(limits), prepend=0)
+    firsts = np.append(0, lasts[:-1] + 1)
+    values, (longer,) = (packed[firsts] & 0x7F).astype(np.int64), (firsts < lasts).nonzero()
+    for place in range(1, 11):
+        if not longer.size:
+            return values, np.diff(lasts.searchsorted(np.append(0, limits)))
+        byte = packed[firsts[longer] + place]
+        values[longer] |= (byte & 0x7F).astype(np.int64) << 7 * place
+        longer = longer[byte >= 0x80]
+    raise _Irregular

@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -81,6 +82,10 @@ def _is_repeated(field: Any) -> bool:
     )
 
 
+def is_unsigned(field: Any) -> bool:
+    return field.cpp_type in _UNSIGNED_BITS
+
+
 def _is_map(field: Any) -> bool:
     return field.message_type is not None and field.message_type.GetOptions().map_entry
 
@@ -97,31 +102,41 @@ def default_of(field: Any) -> Any:
     return _plain(field.default_value)
 
 
-def values_of(message: Message, field: Any) -> list[Any]:
-    """None, one or many. A message is given as its bytes."""
-    value = getattr(message, field.name)
+def values_of(messages: Sequence[Message], field: Any) -> list[list[Any]]:
+    """For each message none, one or many. A message in a field is given as its bytes."""
+    values = map(attrgetter(name := field.name), messages)
     if _is_map(field):
-        entry = value.GetEntryClass()
-        return [_plain(entry(key=key, value=value[key])) for key in value]
-    if _is_repeated(field):
-        return list(map(_plain, value))
-    is_set = message.HasField(field.name) if field.has_presence else value != field.default_value
-    return [_plain(value)] * is_set
+        rows = [[x.GetEntryClass()(key=key, value=x[key]) for key in x] for x in values]
+    elif _is_repeated(field):
+        rows = [x[:] for x in values]
+    elif field.has_presence:
+        rows = [[x] * m.HasField(name) for m, x in zip(messages, values, strict=True)]
+    else:
+        default = field.default_value
+        rows = [[x] * (x != default) for x in values]
+    if dtypes.string in _DTYPES[field.cpp_type]:
+        return [list(map(_plain, row)) for row in rows]
+    return rows
 
 
-def set_values(message: Message, field: Any, values: Sequence[Any]) -> None:
+def set_values(messages: Sequence[Message], field: Any, rows: Sequence[list[Any]]) -> None:
     """Undoes `values_of`. A field that is not repeated takes the first value."""
-    for value in values if _is_repeated(field) else values[:1]:
-        if field.message_type is not None:
-            # Merging its wire form serves single, repeated and map fields alike.
-            message.MergeFromString(_varint(field.number << 3 | 2) + _varint(len(value)) + value)
-            continue
-        if bits := _UNSIGNED_BITS.get(field.cpp_type):
-            value %= 1 << bits
-        if _is_repeated(field):
-            getattr(message, field.name).append(value)
-        else:
-            setattr(message, field.name, value)
+    name, is_repeated = field.name, _is_repeated(field)
+    if bits := _UNSIGNED_BITS.get(field.cpp_type):
+        rows = [[value % (1 << bits) for value in row] for row in rows]
+    pairs = zip(messages, rows, strict=True)
+    if field.message_type is not None:
+        # Merging its wire form serves single, repeated and map fields alike.
+        tag = _varint(field.number << 3 | 2)
+        for message, row in pairs:
+            for value in row if is_repeated else row[:1]:
+                message.MergeFromString(tag + _varint(len(value)) + value)
+        return
+    for message, row in pairs:
+        if is_repeated:
+            getattr(message, name).extend(row)
+        elif row:
+            setattr(message, name, row[0])
 
 
 def _varint(number: int) -> bytes:

@@ -15,7 +15,7 @@ from headrace.core.op import host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
 from headrace.formats import compression, delimited
 from headrace.ops import strings
-from headrace.ops.text import raw
+from headrace.ops.text import items, packed, raw
 
 _CSV_TYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.string)
 _RAW_TYPES = (NUMBERS | BOOL) - {dtypes.uint32, dtypes.uint64}
@@ -32,44 +32,47 @@ def decode_csv(
     select_cols: tuple[int, ...] = (),
 ) -> list[Array]:
     """A tensor for each column. An empty default makes its column required."""
-    lines = records.ravel().tolist()
+    lines, delimiter = items(records), raw(field_delim)
     places = select_cols or range(len(defaults))
     width = places[-1] + 1
-    limit = width if select_cols else None
-    rows = delimited.split_records(lines, raw(field_delim), use_quote_delim, limit)
-    for line, row in zip(lines, rows, strict=True):
-        if len(row) < width or (len(row) > width and not select_cols):
-            raise InvalidArgumentError(
-                f"The CSV record {line!r:.200} should have {width} fields separated by "
-                f"{field_delim!r}, but has {len(row)}."
-            )
-    columns = ([row[place] for row in rows] for place in places)
+    count = lines[0].count(delimiter) + 1 if select_cols and lines else width
+    columns: Sequence[Sequence[bytes]] | None
+    if (columns := delimited.plain_columns(lines, delimiter, max(count, width))) is None:
+        limit = width if select_cols else None
+        rows = delimited.split_records(lines, delimiter, use_quote_delim, limit)
+        for line, row in zip(lines, rows, strict=True):
+            if len(row) < width or (len(row) > width and not select_cols):
+                raise InvalidArgumentError(
+                    f"The CSV record {line!r:.200} should have {width} fields separated by "
+                    f"{field_delim!r}, but has {len(row)}."
+                )
+        columns = list(zip(*rows, strict=False)) or [()] * width
     return [
-        csv_column(fields, default, raw(na_value), place).reshape(records.shape)
-        for fields, default, place in zip(columns, defaults, places, strict=True)
+        _csv_column(columns[place], default, raw(na_value), place).reshape(records.shape)
+        for default, place in zip(defaults, places, strict=True)
     ]
 
 
-def csv_column(fields: Sequence[bytes], default: Array, na_value: bytes, place: int) -> Array:
+def _csv_column(fields: Sequence[bytes], default: Array, na_value: bytes, place: int) -> Array:
     """The values of one column, with its default for the fields that are missing."""
-    texts = np.array(fields, object)
-    result = np.empty(len(texts), default.dtype)
-    given: Any = slice(None)
-    if b"" in fields or na_value in fields:
-        given = np.array([field not in (b"", na_value) for field in fields])
-        if not default.size:
-            raise InvalidArgumentError(
-                f"Field {place} is missing from CSV record {given.argmin()}, and has no default."
-            )
-        result[:] = default
-    if default.dtype == object:
-        result[given] = texts[given]
-        return result
+    if all(fields) and not (na_value and na_value in fields):
+        return _converted(packed(fields), default, place)
+    texts = packed(fields)
+    given = texts.astype(bool) & (texts != packed([na_value]))
+    if not default.size:
+        raise InvalidArgumentError(
+            f"Field {place} is missing from CSV record {given.argmin()}, and has no default."
+        )
+    result = default.repeat(len(texts))
+    result[given] = _converted(texts[given], default, place)
+    return result
+
+
+def _converted(texts: Array, like: Array, place: int) -> Array:
     try:
-        result[given] = strings.parsed(texts[given], as_dtype(default.dtype))
+        return texts if like.dtype == object else strings.parsed(texts, as_dtype(like.dtype))
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"In field {place} of a CSV record: {error}") from None
-    return result
 
 
 @decode_csv.without_gradient().shape
@@ -99,12 +102,17 @@ def _decode_csv_shape(
     return [records.dims] * len(defaults)
 
 
-def _reinterpreted(data: bytearray, shape: Dims, out_type: DType, little_endian: bool) -> Array:
+def _reinterpreted(texts: Array, length: int, out_type: DType, little_endian: bool) -> Array:
+    """The strings, cut or padded with zeros to a length, as rows of numbers."""
+    shape = (*texts.shape, _element_count(length, out_type))
+    if not length:
+        return np.empty(shape, out_type.numpy)
+    data = texts.ravel().astype(f"S{length}")
     if out_type.is_bool:
-        return np.frombuffer(data, np.uint8).reshape(shape) != 0
+        return data.view(np.uint8).reshape(shape) != 0
     if not little_endian:
-        data = bytearray(np.frombuffer(data, f"u{out_type.real_dtype.size}").byteswap())
-    return np.frombuffer(data, out_type.numpy).reshape(shape)
+        data = data.view(f"u{out_type.real_dtype.size}").byteswap()
+    return data.view(out_type.numpy).reshape(shape)
 
 
 def _element_count(length: int, out_type: DType) -> int:
@@ -118,15 +126,13 @@ def _element_count(length: int, out_type: DType) -> int:
 @host_op("DecodeRaw(bytes: string) -> output: out_type", out_type=_RAW_TYPES)
 def decode_raw(texts: Array, *, out_type: DType, little_endian: bool = True) -> Array:
     """The bytes of each string, as a vector of numbers."""
-    items = texts.ravel().tolist()
-    length, *others = sorted(set(map(len, items))) or [0]
+    length, *others = sorted(set(map(len, items(texts)))) or [0]
     if others:
         raise InvalidArgumentError(
             f"DecodeRaw needs strings of one length, but some have {length} bytes and some "
             f"{others[-1]}. Pass fixed_length to pad or cut them."
         )
-    shape = (*texts.shape, _element_count(length, out_type))
-    return _reinterpreted(bytearray().join(items), shape, out_type, little_endian)
+    return _reinterpreted(texts, length, out_type, little_endian)
 
 
 @decode_raw.without_gradient().shape
@@ -142,9 +148,7 @@ def decode_padded_raw(
     texts: Array, fixed_length: Array, *, out_type: DType, little_endian: bool = True
 ) -> Array:
     """Like DecodeRaw, once each string has been cut, or padded with zeros, to a length."""
-    length = int(fixed_length)
-    data = bytearray().join(text[:length].ljust(length, b"\0") for text in texts.flat)
-    return _reinterpreted(data, (*texts.shape, length // out_type.size), out_type, little_endian)
+    return _reinterpreted(texts, int(fixed_length), out_type, little_endian)
 
 
 @decode_padded_raw.without_gradient().shape
@@ -192,14 +196,18 @@ def _serialize_tensor_shape(tensor: Spec) -> Dims:
 @host_op("ParseTensor(serialized: string) -> output: out_type")
 def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
     """The tensor that a serialised TensorProto holds."""
+    return parsed_tensor(serialized[()], out_type)
+
+
+def parsed_tensor(data: bytes, out_type: DType) -> Array:
     from google.protobuf.message import DecodeError
 
     from headrace.formats.tensors import TensorProto, decode_dtype, decode_tensor
 
     try:
-        proto = TensorProto.FromString(serialized[()])
+        proto = TensorProto.FromString(data)
     except DecodeError:
-        raise InvalidArgumentError(f"{serialized[()]!r:.80} is not a serialised tensor.") from None
+        raise InvalidArgumentError(f"{data!r:.80} is not a serialised tensor.") from None
     if (dtype := decode_dtype(proto.dtype)) is not out_type:
         raise InvalidArgumentError(f"The serialised tensor is {dtype.name}, not {out_type.name}.")
     return decode_tensor(proto)

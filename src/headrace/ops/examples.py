@@ -20,6 +20,7 @@ from headrace.core.spec import UNKNOWN, Array, Dims, Spec, differ, dims_of
 from headrace.core.tensor import Tensor
 from headrace.formats import examples
 from headrace.formats.examples import Column
+from headrace.ops.rows import as_indices, longest, nested_coordinates, padded, splits_of
 
 Types = Sequence[DType]
 Shapes = Sequence[TensorShape]
@@ -37,21 +38,11 @@ def _transposed(rows: Iterable[Sequence[Array]], width: int) -> list[Sequence[Ar
     return list(zip(*rows, strict=True)) or [()] * width
 
 
-def _splits(counts: Array) -> Array:
-    return np.concatenate([[0], counts.cumsum()])
-
-
-def _coordinates(counts: Array) -> tuple[Array, Array]:
-    """For each element of rows of these lengths, its row and its place there."""
-    rows = np.arange(len(counts)).repeat(counts)
-    return rows, np.arange(len(rows)) - _splits(counts)[rows]
-
-
 def _refuse(
     key: bytes, wrong: Array, names: Array, fault: str, counts: Array | None = None
 ) -> None:
     """Raises for the first record that is wrong, if any is."""
-    if wrong.any():
+    if np.count_nonzero(wrong):
         index = int(wrong.argmax())
         name = names.flat[index].decode(errors="replace") if names.size else index
         found = "" if counts is None else f", but has {counts[index]}"
@@ -62,9 +53,7 @@ def _refuse(
 
 def _padded(values: Array, counts: Array, padding: Any, inner: Sequence[int]) -> Array:
     """Rows of `counts` items of shape `inner`, made as long as the longest."""
-    result = np.full((len(counts), counts.max(initial=0), *inner), padding, values.dtype)
-    result[np.arange(result.shape[1]) < counts[:, None]] = values.reshape(counts.sum(), *inner)
-    return result
+    return padded(values.reshape(counts.sum(), *inner), counts, longest(counts), padding)
 
 
 def _dense(column: Column, key: bytes, default: Array, shape: TensorShape, names: Array) -> Array:
@@ -76,9 +65,10 @@ def _dense(column: Column, key: bytes, default: Array, shape: TensorShape, names
         _refuse(key, wrong, names, f"needs a multiple of {stride} values", counts)
         return _padded(values, counts // max(stride, 1), default.reshape(()), sizes[1:])
     size = math.prod(sizes)
-    fault = f"needs {size} values for the shape {shape}"
-    _refuse(key, present & (counts != size), names, fault, counts)
-    if present.all():
+    if np.count_nonzero(counts != size):
+        fault = f"needs {size} values for the shape {shape}"
+        _refuse(key, present & (counts != size), names, fault, counts)
+    if np.count_nonzero(present) == len(present):
         return values.reshape(len(counts), *sizes)
     if not default.size:
         _refuse(key, ~present, names, "is missing, and has no default_value")
@@ -89,13 +79,10 @@ def _dense(column: Column, key: bytes, default: Array, shape: TensorShape, names
 
 def _sparse(values: Array, levels: Sequence[Array], batched: bool) -> tuple[Array, Array, Array]:
     """The indices, values and shape of nested rows, from their lengths, outermost first."""
-    coordinates = [np.arange(len(levels[0]))]
-    for counts in levels:
-        rows, places = _coordinates(counts)
-        coordinates = [*(axis[rows] for axis in coordinates), places]
-    shape = [len(levels[0]), *(counts.max(initial=0) for counts in levels)]
-    first = 0 if batched else 1
-    return np.stack(coordinates[first:], axis=1), values, np.array(shape[first:])
+    if not batched and len(levels) == 1:
+        return np.arange(len(values))[:, None], values, levels[0]
+    (coordinates, shape), first = nested_coordinates(levels), 0 if batched else 1
+    return as_indices(coordinates[first:]), values, np.array(shape[first:])
 
 
 def _features(
@@ -114,7 +101,7 @@ def _features(
         _dense(next(rest), key, default, shape, names)[slice(None) if batched else 0, ...]
         for key, default, shape in zip(dense_keys.flat, defaults, shapes, strict=True)
     ]
-    ragged = [(column.values, _splits(column.counts)) for column in rest]
+    ragged = [(column.values, splits_of(column.counts)) for column in rest]
     return *_transposed(sparse, 3), dense, *_transposed(ragged, 2)
 
 
@@ -291,9 +278,10 @@ def _dense_steps(
     steps: Column, lengths: Array, key: bytes, shape: TensorShape, names: Array
 ) -> Array:
     sizes = shape.as_list()
-    wrong = np.zeros(len(lengths), bool)
-    wrong[_coordinates(lengths)[0][steps.counts != math.prod(sizes)]] = True
-    _refuse(key, wrong, names, f"needs {math.prod(sizes)} values at each step")
+    if np.count_nonzero(uneven := steps.counts != math.prod(sizes)):
+        wrong = np.zeros(len(lengths), bool)
+        wrong[np.arange(len(lengths)).repeat(lengths)[uneven]] = True
+        _refuse(key, wrong, names, f"needs {math.prod(sizes)} values at each step")
     return _padded(steps.values, lengths, b"" if steps.values.dtype == object else 0, sizes)
 
 
@@ -356,7 +344,7 @@ def parse_sequence_example(
     context = _features(
         columns, serialized, names, Ncontext_sparse, dense_keys, defaults, context_dense_shapes
     )
-    lists = zip(steps, [n.clip(0) for n in lengths], [n < 0 for n in lengths], strict=True)
+    lists = zip(steps, [np.maximum(n, 0) for n in lengths], [n < 0 for n in lengths], strict=True)
     sparse = [
         _sparse(column.values, [n, column.counts], batched)
         for column, n, _ in islice(lists, Nfeature_list_sparse)
@@ -367,7 +355,7 @@ def parse_sequence_example(
         column, n, missing = next(lists)
         _refuse(key, missing & ~optional, names, "is missing, and allow_missing is not set")
         dense.append((_dense_steps(column, n, key, shape, names)[rows], n[rows]))
-    ragged = [(column.values, _splits(n), _splits(column.counts)) for column, n, _ in lists]
+    ragged = [(column.values, splits_of(n), splits_of(column.counts)) for column, n, _ in lists]
     return *context, *_transposed(sparse, 3), *_transposed(dense, 2), *_transposed(ragged, 3)
 
 

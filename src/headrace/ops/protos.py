@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ from headrace.core.dtypes import DType, as_dtype
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.op import host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, merge_dims
-from headrace.ops.text import raw
+from headrace.ops.rows import longest, padded
+from headrace.ops.text import items, lengths_of_all, packed, raw
 
 
 def _check_count(field_names: Sequence[str], others: Sequence[Any]) -> None:
@@ -51,13 +54,13 @@ def decode_proto(
     sizes, outputs = np.zeros((len(messages), len(field_names)), np.int32), []
     for place, (name, dtype) in enumerate(zip(field_names, output_types, strict=True)):
         field = reflection.find_field(kind, name, dtype)
-        rows = [reflection.values_of(message, field) for message in messages]
-        sizes[:, place] = list(map(len, rows))
-        width, default = int(sizes[:, place].max(initial=1)), reflection.default_of(field)
-        values = np.array([row + [default] * (width - len(row)) for row in rows], object)
-        if dtype.is_integer:
-            values = (values % 2**64).astype(np.uint64)
-        outputs.append(values.astype(dtype.numpy).reshape(*records.shape, width))
+        rows = reflection.values_of(messages, field)
+        sizes[:, place] = counts = lengths_of_all(rows)
+        # Unsigned numbers wrap around in signed dtypes.
+        wide = np.uint64 if reflection.is_unsigned(field) else dtype.numpy
+        values = packed(chain.from_iterable(rows), dtype=wide)
+        width, default = max(longest(counts), 1), reflection.default_of(field)
+        outputs.append(padded(values, counts, width, default).reshape(*records.shape, width))
     return sizes.reshape(*records.shape, len(field_names)), outputs
 
 
@@ -93,18 +96,19 @@ def encode_proto(
     from headrace.formats import reflection
 
     kind = reflection.find_class(message_type, raw(descriptor_source))
-    messages = {index: kind() for index in np.ndindex(sizes.shape[:-1])}
-    for name, array, counts in zip(field_names, values, np.moveaxis(sizes, -1, 0), strict=True):
-        field = reflection.find_field(kind, name, as_dtype(array.dtype))
-        if ((counts < 0) | (counts > array.shape[-1])).any():
-            raise InvalidArgumentError(f"{name} has {array.shape[-1]} values, but sizes {counts}.")
+    messages = [kind() for _ in range(math.prod(sizes.shape[:-1]))]
+    columns = sizes.reshape(len(messages), len(field_names)).T.tolist()
+    for name, array, counts in zip(field_names, values, columns, strict=True):
+        field, width = reflection.find_field(kind, name, as_dtype(array.dtype)), array.shape[-1]
+        if counts and not 0 <= min(counts) <= max(counts) <= width:
+            raise InvalidArgumentError(f"{name} has {width} values, but sizes {np.array(counts)}.")
+        flat = items(array)
+        rows = [flat[row * width : row * width + count] for row, count in enumerate(counts)]
         try:
-            for index, message in messages.items():
-                reflection.set_values(message, field, array[index][: counts[index]].tolist())
+            reflection.set_values(messages, field, rows)
         except DecodeError:
             raise InvalidArgumentError(f"A value of {name} is not a serialised message.") from None
-    serialized = [message.SerializePartialToString() for message in messages.values()]
-    return np.array(serialized, object).reshape(sizes.shape[:-1])
+    return packed(map(kind.SerializePartialToString, messages), sizes.shape[:-1])
 
 
 @encode_proto.without_gradient().shape

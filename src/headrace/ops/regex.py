@@ -1,17 +1,31 @@
-"""Regular expressions, in the syntax of RE2 and with its linear running time."""
+"""Regular expressions, in the syntax of RE2 and with its linear running time.
+
+A call of RE2 from Python costs over a microsecond. So a pattern goes to Python's own `re` instead
+if it means the same there and cannot backtrack far, as most that clean or split text do.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
-
-import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import Array, Dims, Spec
-from headrace.ops.text import mapped, raw, text_op
+from headrace.ops.text import as_attribute, items, mapped_once, packed, raw, text_op
+
+_ESCAPE = r"\\[!-/:-@\[-`{-~ tnrf]"
+# Python warns of doubled operators in a class, and both have their own uses for "[" there.
+_MEMBER = rf"(?:{_ESCAPE}|(?!&&|~~|\|\|)[^\\\[\]-])"
+_CLASS = rf"\[\^?+(?:-(?!-))?(?:{_MEMBER}(?:-{_MEMBER})?|\\[dws](?!-[^\]]))++-?\]"
+_CHARACTER = rf"(?:{_CLASS}|{_ESCAPE}|\\[dwsDWS]|[^\\\[\](){{}}|*+?^$])"
+# Single characters and groups of them, of which only the last character may repeat.
+_FIXED = rf"(?:{_CHARACTER}(?![*+])|\({_CHARACTER}+\))*+"
+_BRANCH = rf"{_FIXED}(?:{_CHARACTER}[*+]|\({_CHARACTER}+[*+]\))?"
+_PLAIN = rf"{_BRANCH}(?:\|{_BRANCH})*+|\({_BRANCH}(?:\|{_BRANCH})*+\)"
 
 
 @lru_cache(maxsize=256)
@@ -24,6 +38,23 @@ def compiled(pattern: bytes) -> Any:
         return re2.compile(pattern, options)
     except re2.error as error:
         raise InvalidArgumentError(f"{pattern!r} is not an RE2 pattern: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _plain(pattern: bytes) -> re.Pattern[str] | None:
+    """Python's form of the pattern, if it is plain. That holds for text without a vertical tab."""
+    compiled(pattern)
+    text = pattern.decode(errors="replace")
+    is_plain = text.encode() == pattern and re.fullmatch(_PLAIN, text)
+    return re.compile(text, re.ASCII) if is_plain else None
+
+
+def _plain_texts(x: Array) -> list[str] | None:
+    """None if any is not UTF-8, or has a vertical tab, which only Python takes for a space."""
+    texts = items(x)
+    with suppress(UnicodeDecodeError):
+        return None if b"\v" in b"".join(texts) else list(map(bytes.decode, texts))
+    return None
 
 
 @text_op("StaticRegexFullMatch(input: string) -> output: bool")
@@ -39,7 +70,10 @@ def regex_full_match(x: Array, pattern: Array) -> Array:
 
 
 def _matches(x: Array, pattern: bytes) -> Array:
-    return np.not_equal(mapped(compiled(pattern).fullmatch, x), np.array(None))
+    if (plain := _plain(pattern)) and (texts := _plain_texts(x)):
+        return packed(map(bool, map(plain.fullmatch, texts)), x.shape, bool)
+    fullmatch = compiled(pattern).fullmatch
+    return mapped_once(lambda text: fullmatch(text) is not None, x, bool)
 
 
 @text_op("StaticRegexReplace(input: string) -> output: string")
@@ -47,7 +81,7 @@ def static_regex_replace(
     x: Array, *, pattern: str, rewrite: str, replace_global: bool = True
 ) -> Array:
     """Replaces every match, or the first. A backslash and a digit in `rewrite` name a group."""
-    return mapped(_replacer(raw(pattern), raw(rewrite), replace_global), x)
+    return _replaced(x, raw(pattern), raw(rewrite), replace_global)
 
 
 @text_op("RegexReplace(input: string, pattern: string, rewrite: string) -> output: string")
@@ -55,7 +89,7 @@ def regex_replace(
     x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = True
 ) -> Array:
     """Replaces every match, or the first. A backslash and a digit in `rewrite` name a group."""
-    return mapped(_replacer(pattern.item(), rewrite.item(), replace_global), x)
+    return _replaced(x, pattern.item(), rewrite.item(), replace_global)
 
 
 @regex_full_match.shape
@@ -64,6 +98,23 @@ def _regex_shape(x: Spec, *scalars: Spec, **_: Any) -> Dims | None:
     for scalar in scalars:
         scalar.ranked(0, "A regular expression or its replacement")
     return x.dims
+
+
+def _replaced(x: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
+    # The two treat empty matches differently.
+    if (plain := _plain(pattern)) and not plain.match("") and (texts := _plain_texts(x)):
+        template = _template(rewrite, plain.groups)
+        results = map(plain.sub, repeat(template), texts, repeat(0 if everywhere else 1))
+        return packed(map(str.encode, results, repeat("utf-8"), repeat("surrogateescape")), x.shape)
+    return mapped_once(_replacer(pattern, rewrite, everywhere), x)
+
+
+@lru_cache(maxsize=256)
+def _template(rewrite: bytes, groups: int) -> str:
+    """The replacement as Python writes it."""
+    parts = _parsed_rewrite(rewrite, groups)
+    written = (rb"\g<%d>" % x if isinstance(x, int) else x.replace(b"\\", rb"\\") for x in parts)
+    return as_attribute(b"".join(written))
 
 
 @lru_cache(maxsize=256)

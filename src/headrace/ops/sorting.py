@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -16,12 +17,16 @@ from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, differ
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, scatter
 from headrace.ops.arguments import axis_of, scalar_of, spliced
+from headrace.ops.rows import lengths_of, run_splits
 from headrace.ops.sizes import shape_of, size_along
+from headrace.ops.text import row_bytes
 
 _COUNTS = INDEX | {dtypes.int16}
 _COMPARABLE = NUMBERS | BOOL | STRING
 # From this many elements for each one wanted, it pays to select before sorting.
 _SELECTIVE = 8
+# Up to this many elements, a dict finds the equal ones sooner than NumPy does.
+_FEW_TO_SORT = 200
 
 
 @host_op(
@@ -125,18 +130,34 @@ lower_bound = _bound_op("LowerBound", "left")
 upper_bound = _bound_op("UpperBound", "right")
 
 
-def _distinct(x: Array, axis: int) -> tuple[Array, Array, Array]:
-    """The distinct slices in order of appearance, which of them each one is, and their counts."""
-    keys = _natively_ordered(x)
-    if x.ndim > 1:
-        # Numbering the elements first lets rows of strings, and of NaN, compare as single ones do.
-        codes = np.unique(keys, return_inverse=True, equal_nan=False)[1].reshape(x.shape)
-        keys = np.moveaxis(codes, axis, 0).reshape(x.shape[axis], math.prod(spliced(x.shape, axis)))
-    _, first, inverse, counts = np.unique(
-        keys, True, True, True, axis=0 if x.ndim > 1 else None, equal_nan=False
-    )
-    order = np.argsort(first)
-    return x.take(first[order], axis), np.argsort(order)[inverse.reshape(-1)], counts[order]
+def _firsts_by_hashing(keys: Iterable[Any], length: int) -> Array:
+    """Each NaN of a list is an object of its own, and so a key of its own."""
+    seen: dict[Any, int] = {}
+    return np.fromiter(map(seen.setdefault, keys, range(length)), np.intp, length)
+
+
+def _firsts(x: Array) -> Array:
+    """For each element of a vector, the position of the first that equals it."""
+    if x.dtype == object or len(x) <= _FEW_TO_SORT:
+        return _firsts_by_hashing(x.tolist(), len(x))
+    if x.dtype.kind in "iu" and (span := int(x.max()) - int(least := x.min()) + 1) <= 8 * len(x):
+        table = np.full(span, len(x))
+        codes = np.subtract(x, least, dtype=np.intp, casting="unsafe")
+        np.minimum.at(table, codes, np.arange(len(x)))
+        return table[codes]
+    order, firsts = _natively_ordered(x).argsort(), np.empty(len(x), np.intp)
+    splits = run_splits(x[order])
+    firsts[order] = np.minimum.reduceat(order, splits[:-1]).repeat(lengths_of(splits))
+    return firsts
+
+
+def _first_slices(x: Array, axis: int) -> Array:
+    """`_firsts` for the slices along an axis."""
+    rows = x.swapaxes(0, axis).reshape(x.shape[axis], math.prod(spliced(x.shape, axis)))
+    if x.dtype == object or not x.size or np.count_nonzero(x != x):
+        return _firsts_by_hashing(map(tuple, rows.tolist()), len(rows))
+    # Adding zero gives -0.0 the bytes of 0.0.
+    return _firsts_by_hashing(row_bytes(np.add(rows, 0, order="C")), len(rows))
 
 
 def _distinct_shapes(name: str, x: Spec, axis: Spec | None) -> list[Dims | None]:
@@ -154,7 +175,12 @@ def _unique_op(name: str, *, with_axis: bool, with_counts: bool) -> Op:
 
     def kernel(x: Array, axis: Array | None = None, *, out_idx: DType = dtypes.int32) -> Any:
         along = 0 if axis is None or not axis.size else axis.item() % x.ndim
-        return _distinct(x, along)[: len(outputs)]
+        firsts = _firsts(x) if x.ndim == 1 else _first_slices(x, along)
+        (kept,) = (firsts == np.arange(len(firsts))).nonzero()
+        numbers = np.empty(len(firsts), out_idx.numpy)
+        numbers[kept] = np.arange(len(kept))
+        y, ids = x.take(kept, along), numbers[firsts]
+        return (y, ids, np.bincount(ids)) if with_counts else (y, ids)
 
     signature = f"{name}({inputs}) -> {', '.join(outputs)}"
     op = Op(Kind.HOST, signature, kernel, T=_COMPARABLE, Taxis=INDEX, out_idx=INDEX)

@@ -10,11 +10,12 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import composite_op, host_op
-from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_shape, known, merge_dims
+from headrace.core.op import NEVER, composite_op, host_op
+from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_axis, as_shape, known, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, cumulative, elementwise, gather, movement, reductions, scatter
-from headrace.ops.coordinates import as_numpy_key, valid_coordinates
+from headrace.ops.coordinates import valid_coordinates
+from headrace.ops.rows import is_sorted, sort_keys
 from headrace.ops.sizes import shape_of, size_along
 
 Parts = tuple[Tensor, Tensor, Tensor]
@@ -30,16 +31,33 @@ def sparse_dims(indices: Spec, values: Spec | None, shape: Spec, op_name: str) -
     return count, rank
 
 
-def check_order(indices: Array, op_name: str) -> None:
-    """Refuses indices that are not strictly in row-major order."""
-    steps = np.diff(indices, axis=0)
-    leading = np.take_along_axis(steps, (steps != 0).argmax(1)[:, None], 1) if steps.size else steps
-    if (leading <= 0).any():
-        place = int((leading <= 0).argmax()) + 1
-        fault = "repeated" if leading[place - 1] == 0 else "out of order. Use tf.sparse.reorder"
+def check_parts(indices: Array, values: Array, shape: Array, op_name: str) -> None:
+    """`sparse_dims`, for the kernel of an op that has no shape rule."""
+    if values.ndim != 1 or shape.ndim != 1 or indices.shape != (len(values), len(shape)):
         raise InvalidArgumentError(
-            f"{op_name}'s indices[{place}] = {indices[place].tolist()} is {fault}."
+            f"{op_name} needs a vector of values, a vector of sizes, and a row of indices for each "
+            f"value, but they have shapes {values.shape}, {shape.shape} and {indices.shape}."
         )
+
+
+def flat_places(indices: Array, shape: Array, ordered: bool, op_name: str) -> Array:
+    """The position of each row of indices in the flattened shape, in which it must lie.
+
+    If `ordered`, the rows must also be strictly in row-major order.
+    """
+    try:
+        places = np.ravel_multi_index(indices.T, shape) if indices.size else indices.sum(1)
+    except ValueError:
+        valid_coordinates(indices, tuple(shape.tolist()), "", op_name)
+        raise InvalidArgumentError(f"{op_name}'s shape {shape} has too many elements.") from None
+    if ordered and np.count_nonzero(faults := places[1:] <= places[:-1]):
+        row = int(faults.argmax()) + 1
+        fault = "repeated" if places[row] == places[row - 1] else "out of order"
+        raise InvalidArgumentError(
+            f"{op_name}'s indices[{row}] = {indices[row].tolist()} is {fault}. They must rise in "
+            "the order that tf.sparse.reorder gives."
+        )
+    return places
 
 
 @host_op(
@@ -53,14 +71,10 @@ def sparse_to_dense(
 ) -> Array:
     """The default, with a value, or one scalar, at each row of coordinates."""
     indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
-    valid_coordinates(indices, tuple(shape.tolist()), "", "SparseToDense")
-    if validate_indices:
-        check_order(indices, "SparseToDense")
-    dense = np.full(shape, default, values.dtype)
-    if indices.size:
-        dense[as_numpy_key(indices)] = values
-    elif len(indices):
-        dense[()] = values.ravel()[-1]
+    places = flat_places(indices, shape, validate_indices, "SparseToDense")
+    dense = np.empty(shape, values.dtype)
+    dense[...] = default
+    dense.reshape(-1)[places] = values
     return dense
 
 
@@ -100,8 +114,14 @@ def _to_dense_default_gradient(grad: Tensor, y: Tensor, indices: Tensor, *_: Any
 )
 def sparse_reorder(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
     """The same elements in row-major order."""
-    order = np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(values))
-    return indices[order], values[order]
+    return _reordered(indices, values, shape)
+
+
+def _reordered(indices: Array, values: Array, shape: Array) -> tuple[Array, Array]:
+    if is_sorted(keys := sort_keys(indices.T, shape)):
+        return indices, values
+    order = keys.argsort(kind="stable")
+    return indices.take(order, 0), values[order]
 
 
 @sparse_reorder.shape
@@ -153,17 +173,17 @@ def _resolved(old: Dims, new: Dims) -> Dims:
 )
 def sparse_reshape(indices: Array, shape: Array, new_shape: Array) -> tuple[Array, Any]:
     """The coordinates of the same elements in another shape."""
-    sizes = _resolved(tuple(shape.tolist()), tuple(new_shape.tolist()))
-    places, moved = indices @ _strides(shape), np.empty((len(indices), len(sizes)), np.int64)
+    old = tuple(shape.tolist())
+    if (sizes := _resolved(old, tuple(new_shape.tolist()))) == old:
+        return indices, shape
+    places, moved = np.zeros(len(indices), np.int64), np.empty((len(indices), len(sizes)), np.int64)
+    for axis, size in enumerate(old):
+        places = places * size + indices[:, axis]
     # NumPy divides far faster by one number than by a short row of them.
-    for axis, size in reversed(list(enumerate(sizes))):
-        outer = places // max(size, 1)
-        moved[:, axis], places = places - outer * max(size, 1), outer
+    for axis in reversed(range(len(sizes))):
+        outer = places // (size := sizes[axis] or 1)
+        moved[:, axis], places = places - outer * size, outer
     return moved, sizes
-
-
-def _strides(shape: Any) -> Array:
-    return np.cumprod([1, *np.maximum(shape, 1)[:0:-1]], dtype=np.int64)[::-1][: len(shape)]
 
 
 @sparse_reshape.without_gradient().shape
@@ -188,14 +208,22 @@ def sparse_fill_empty_rows(
     indices: Array, values: Array, shape: Array, default: Array
 ) -> tuple[Array, ...]:
     """Starts each empty row with the default. Also says which, and where each value went."""
-    valid_coordinates(indices[:, :1], tuple(shape.tolist()), "", "SparseFillEmptyRows")
-    empty = np.bincount(indices[:, 0], minlength=shape[0]) == 0
-    added = np.zeros((empty.sum(), len(shape)), np.int64)
-    added[:, 0] = np.flatnonzero(empty)
-    filled = np.concatenate([indices, added])
-    order = np.argsort(filled[:, 0], kind="stable")
-    values = np.concatenate([values, np.full(len(added), default, values.dtype)])
-    return filled[order], values[order], empty, np.argsort(order)[: len(indices)]
+    rows = flat_places(indices[:, :1], shape[:1], False, "SparseFillEmptyRows")
+    counts = np.bincount(rows, minlength=shape[0])
+    empty, places = counts == 0, np.arange(len(rows))
+    if not is_sorted(rows):
+        places[rows.argsort(kind="stable")] = places.copy()
+    elif not np.count_nonzero(empty):
+        return indices, values, empty, places
+    places += empty.cumsum()[rows]
+    new_rows = np.arange(len(counts)).repeat(counts + empty)
+    new_indices = np.zeros((len(new_rows), len(shape)), np.int64)
+    new_indices[:, 0] = new_rows
+    for axis in range(1, len(shape)):
+        new_indices[:, axis][places] = indices[:, axis]
+    new_values = default.repeat(len(new_rows))
+    new_values[places] = values
+    return new_indices, new_values, empty, places
 
 
 @sparse_fill_empty_rows.shape
@@ -229,6 +257,7 @@ def _fill_gradients(call: Any, outputs: Any, grads: Any, wanted: Any) -> list[Te
     "SparseSlice(indices: int64, values: T, shape: int64, start: int64, size: int64) "
     "-> output_indices: int64, output_values: T, output_shape: int64",
     T=ALL,
+    compiled_from=NEVER,
 )
 def sparse_slice(
     indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor
@@ -240,10 +269,27 @@ def sparse_slice(
     return gather.boolean_mask(moved, inside), gather.boolean_mask(values, inside), sizes
 
 
+@sparse_slice.kernel
+def _slice_kernel(
+    indices: Array, values: Array, shape: Array, start: Array, size: Array
+) -> tuple[Array, ...]:
+    check_parts(indices, values, shape, "SparseSlice")
+    if not start.shape == size.shape == shape.shape:
+        raise InvalidArgumentError(
+            f"SparseSlice needs a start and a size for each axis of {shape}, not {start}, {size}."
+        )
+    moved, inside = np.subtract(indices.T, start[:, None], order="C"), np.ones(len(values), bool)
+    for axis, limit in zip(moved, size.tolist(), strict=True):
+        inside &= (axis >= 0) & (axis < limit)
+    (kept,) = inside.nonzero()
+    return moved.T.take(kept, 0), values[kept], np.maximum(np.minimum(size, shape - start), 0)
+
+
 @composite_op(
     "SparseConcat(indices: N*int64, values: N*T, shapes: N*int64) "
     "-> output_indices: int64, output_values: T, output_shape: int64",
     T=ALL,
+    compiled_from=NEVER,
 )
 def sparse_concat(
     indices: list[Tensor], values: list[Tensor], shapes: list[Tensor], *, concat_dim: int
@@ -257,3 +303,17 @@ def sparse_concat(
     moved = movement.concat([part + starts[place] for place, part in enumerate(indices)], 0)
     ordered, joined = sparse_reorder(moved, movement.concat(values, 0), shape)
     return ordered, joined, shape
+
+
+@sparse_concat.kernel
+def _concat_kernel(
+    indices: list[Array], values: list[Array], shapes: list[Array], *, concat_dim: int
+) -> tuple[Any, ...]:
+    for parts in zip(indices, values, shapes, strict=True):
+        check_parts(*parts, "SparseConcat")
+    moved, table = np.concatenate(indices), np.array(shapes)
+    axis, shape = as_axis(concat_dim, table.shape[1], "SparseConcat"), table.max(0)
+    ends = table[:, axis].cumsum()
+    moved[:, axis] += (ends - table[:, axis]).repeat(list(map(len, values)))
+    shape[axis] = ends[-1]
+    return *_reordered(moved, np.concatenate(values), shape), shape

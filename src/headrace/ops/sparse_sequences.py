@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,50 +15,85 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op, host_op
 from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, differ, larger
 from headrace.ops import sparse
-from headrace.ops.coordinates import as_numpy_key, valid_coordinates
-
-Parts = tuple[Array, Array, Array]
+from headrace.ops.rows import (
+    as_indices,
+    is_sorted,
+    lengths_of,
+    longest,
+    nested_coordinates,
+    padded,
+    ranges,
+    run_splits,
+    sort_keys,
+)
+from headrace.ops.text import mapped, packed
 
 _MEMBERS = INTEGERS | {dtypes.string}
-# Which members each operation keeps, by whether they are in a (1), in b (2) or in both (3).
-_KEPT = {"a-b": [1], "b-a": [2], "intersection": [3], "union": [1, 2, 3]}
-_MIXER = np.uint64(0xC6A4A7935BD1E995)
+# Whether each operation keeps a member that is in neither set, in a, in b, or in both.
+_KEPT = {
+    "a-b": np.array([False, True, False, False]),
+    "b-a": np.array([False, False, True, False]),
+    "intersection": np.array([False, False, False, True]),
+    "union": np.array([False, True, True, True]),
+}
+_MIXER, _SHIFT = np.uint64(0xC6A4A7935BD1E995), np.uint64(47)
 
 
-def _every_element(dense: Array) -> Parts:
-    return np.argwhere(np.ones(dense.shape, bool)), dense.ravel(), np.array(dense.shape)
+class _Rows(NamedTuple):
+    """The values of a tensor, and the position of each among the flattened outer axes."""
+
+    ids: Array
+    values: Array
+    outer: list[int]
 
 
-def _checked(parts: Sequence[Array], validate: bool, op_name: str) -> Parts:
+def _dense_rows(dense: Array) -> _Rows:
+    *outer, width = dense.shape
+    return _Rows(np.arange(math.prod(outer)).repeat(width), dense.ravel(), outer)
+
+
+def _sparse_rows(parts: Sequence[Array], ordered: bool, op_name: str) -> _Rows:
     indices, values, shape = parts
-    valid_coordinates(indices, tuple(shape.tolist()), "", op_name)
-    if validate:
-        sparse.check_order(indices, op_name)
-    return indices, values, shape
+    *outer, width = shape.tolist()
+    return _Rows(
+        sparse.flat_places(indices, shape, ordered, op_name) // (width or 1), values, outer
+    )
 
 
-def _offsets(groups: Array) -> Array:
-    """For sorted rows of coordinates, how many equal ones come before each."""
-    places = np.arange(len(groups))
-    is_new = np.diff(groups, axis=0, prepend=-1).any(1)
-    return places - np.maximum.accumulate(np.where(is_new, places, 0))
+def _codes(values: Array) -> tuple[Array, int]:
+    """Integers from 0 that compare as the values do, and a bound on them."""
+    if values.dtype == object or not values.size:
+        listed = values.tolist()
+        numbers = dict(zip(sorted(set(listed)), count()))
+        return packed(map(numbers.__getitem__, listed), dtype=np.int64), len(numbers)
+    least = values[values.argmin()]
+    if (bound := int(values[values.argmax()]) - int(least) + 1) < 1 << 31:
+        return np.subtract(values, least, dtype=np.int64, casting="unsafe"), bound
+    return np.unique(values, return_inverse=True)[1], len(values)
 
 
-def _combine_sets(a: Parts, b: Parts, operation: str, op_name: str) -> Parts:
-    if not np.array_equal(a[2][:-1], b[2][:-1]):
+def _members(rows: _Rows) -> tuple[Array, Array]:
+    """The order that sorts each row's values, and where in that order each new one comes."""
+    codes, bound = _codes(rows.values)
+    keys = sort_keys((rows.ids, codes), (math.prod(rows.outer), bound))
+    order = keys.argsort()
+    return order, run_splits(keys[order])[:-1]
+
+
+def _combine_sets(a: _Rows, b: _Rows, operation: str, op_name: str) -> tuple[Any, ...]:
+    if a.outer != b.outer:
         raise InvalidArgumentError(
-            f"{op_name} needs shapes that differ only in their last size, not {a[2]} and {b[2]}."
+            f"{op_name} needs shapes that differ only in their last size, but they begin "
+            f"{a.outer} and {b.outer}."
         )
-    members, codes = np.unique(np.concatenate([a[1], b[1]]), return_inverse=True)
-    pairs = np.column_stack([np.concatenate([a[0], b[0]])[:, :-1], codes])
-    pairs, which = np.unique(pairs, axis=0, return_inverse=True)
-    sides = np.zeros(len(pairs), np.uint8)
-    sides[which.ravel()[: len(a[1])]] = 1
-    sides[which.ravel()[len(a[1]) :]] |= 2
-    pairs = pairs[np.isin(sides, _KEPT[operation])]
-    offsets = _offsets(pairs[:, :-1])
-    shape = np.append(a[2][:-1], offsets.max(initial=-1) + 1)
-    return np.column_stack([pairs[:, :-1], offsets]), members[pairs[:, -1]], shape
+    both = _Rows(np.concatenate([a.ids, b.ids]), np.concatenate([a.values, b.values]), a.outer)
+    order, starts = _members(both)
+    sides = np.bitwise_or.reduceat((order >= len(a.ids)) + 1, starts)
+    kept = order[starts[_KEPT[operation][sides]]]
+    ids = both.ids[kept]
+    sizes = lengths_of(run_splits(ids))
+    outer = np.unravel_index(ids, a.outer) if len(a.outer) > 1 else [ids]
+    return as_indices([*outer, ranges(0, sizes)]), both.values[kept], [*a.outer, longest(sizes)]
 
 
 def _rank_of_sets(specs: Sequence[Spec], op_name: str) -> Dim:
@@ -79,9 +116,9 @@ def _set_op(name: str, dense_count: int) -> Op:
     ]
     cut = 1 if dense_count else 3
 
-    def kernel(*arrays: Array, set_operation: str, validate_indices: bool = True) -> Parts:
+    def kernel(*arrays: Array, set_operation: str, validate_indices: bool = True) -> Any:
         a, b = (
-            _checked(parts, validate_indices, name) if len(parts) == 3 else _every_element(parts[0])
+            _sparse_rows(parts, validate_indices, name) if len(parts) == 3 else _dense_rows(*parts)
             for parts in (arrays[:cut], arrays[cut:])
         )
         return _combine_sets(a, b, set_operation.lower(), name)
@@ -109,10 +146,9 @@ sparse_to_sparse_set_operation = _set_op("SparseToSparseSetOperation", 0)
 @host_op("SetSize(set_indices: int64, set_values: T, set_shape: int64) -> size: int32", T=_MEMBERS)
 def set_size(*parts: Array, validate_indices: bool = True) -> Array:
     """How many different values there are along the last axis."""
-    sets = _checked(parts, validate_indices, "SetSize")
-    sizes = np.zeros(sets[2][:-1], np.int32)
-    np.add.at(sizes, as_numpy_key(_combine_sets(sets, sets, "union", "SetSize")[0][:, :-1]), 1)
-    return sizes
+    rows = _sparse_rows(parts, validate_indices, "SetSize")
+    order, starts = _members(rows)
+    return np.bincount(rows.ids[order[starts]], minlength=math.prod(rows.outer)).reshape(rows.outer)
 
 
 @set_size.without_gradient().shape
@@ -121,19 +157,42 @@ def _set_size_shape(*specs: Spec, validate_indices: bool) -> Dims | None:
     return None if (sizes := specs[2].sizes()) is None else sizes[:-1]
 
 
-def _sequences(indices: Array, values: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-    starts = np.flatnonzero(_offsets(indices[:, :-1]) == 0)
-    return zip(map(tuple, indices[starts, :-1]), np.split(values, starts[1:]), strict=False)
+def _ordered(rows: _Rows) -> tuple[Array, Array]:
+    """The values row after row, and the length of each row."""
+    ids, values, outer = rows
+    values = values if is_sorted(ids) else values[ids.argsort(kind="stable")]
+    return values, np.bincount(ids, minlength=math.prod(outer))
 
 
-def _levenshtein(a: Array, b: Array) -> int:
-    """A running minimum settles the insertions along each row of the table at once."""
-    a, b = sorted((a, b), key=len)
-    row = steps = np.arange(len(b) + 1)
-    for item in a:
-        costs = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (b != item)))
-        row = np.minimum.accumulate(costs - steps) + steps
-    return row[-1]
+def _levenshtein(a: Array, m: Array, b: Array, n: Array) -> Array:
+    """The distances between the rows of a, of lengths m, and those of b, of lengths n.
+
+    The tables of all pairs are filled together, a line at a time. A cell holds its distance less
+    its two coordinates, so that only a match or a substitution changes it, and a running minimum
+    settles the insertions.
+    """
+    height, width = longest(m), longest(n)
+    if height > width:
+        return _levenshtein(b, n, a, m)
+    a, b = padded(a, m, height, a[:1]).T.copy(), padded(b, n, width, b[:1]).T.copy()
+    line = np.zeros((width + 1, len(m)), np.int32)
+    for step, items in enumerate(a):
+        diagonal = line[:-1] - (b == items) - 1
+        np.minimum.accumulate(diagonal, out=diagonal)
+        np.minimum(line[1:], diagonal * (step < m), out=line[1:])
+    return line[n, np.arange(len(n))] + m + n
+
+
+def _distances(a: Array, m: Array, b: Array, n: Array) -> Array:
+    """Takes the longest pairs apart from the others, so that padding to them costs little."""
+    sizes = np.maximum(m, n)
+    most = longest(sizes)
+    if most * len(sizes) <= 4096 + 3 * (len(a) + len(b)):
+        return _levenshtein(a, m, b, n)
+    distances, is_long = np.empty(len(sizes), np.int64), 2 * sizes > most
+    for part in is_long, ~is_long:
+        distances[part] = _distances(a[part.repeat(m)], m[part], b[part.repeat(n)], n[part])
+    return distances
 
 
 @host_op(
@@ -143,14 +202,15 @@ def _levenshtein(a: Array, b: Array) -> int:
 )
 def edit_distance(*arrays: Array, normalize: bool = True) -> Array:
     """The fewest edits from each hypothesis to its truth, or these per element of the truth."""
-    a, b = (_checked(parts, False, "EditDistance") for parts in (arrays[:3], arrays[3:]))
-    hypotheses, truths, empty = dict(_sequences(*a[:2])), dict(_sequences(*b[:2])), a[1][:0]
-    distances = np.zeros(np.maximum(a[2], b[2])[:-1], np.float32)
-    for place in hypotheses.keys() | truths.keys():
-        truth = truths.get(place, empty)
-        edits = np.float32(_levenshtein(hypotheses.get(place, empty), truth))
-        distances[place] = edits / np.float32(len(truth)) if normalize else edits
-    return distances
+    shape = np.maximum(arrays[2], arrays[5])
+    (a, m), (b, n) = (
+        _ordered(_sparse_rows([indices, values, shape], False, "EditDistance"))
+        for indices, values in (arrays[:2], arrays[3:5])
+    )
+    edits = _distances(a, m, b, n).astype(np.float32)
+    if normalize:
+        np.divide(edits, n, out=edits, where=edits > 0)
+    return edits.reshape(shape[:-1])
 
 
 @edit_distance.without_gradient().shape
@@ -165,44 +225,44 @@ def _crossed(
     indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
 ) -> tuple[Array, list[Array], list[Array], list[int]]:
     """The indices, each feature's values, which of them each cross takes, and the shape."""
-    features = [*zip(indices, values, shapes, strict=True), *map(_every_element, dense)]
-    if len(batches := {int(shape[0]) for *_, shape in features}) != 1:
+    rows = list(map(_feature_rows, indices, values, shapes)) + list(map(_dense_rows, dense))
+    if len(batches := {feature.outer[0] for feature in rows}) != 1:
         raise InvalidArgumentError(f"Crossed features need one number of rows, not {batches}.")
-    (batch,) = batches
-    features = [_checked(parts, False, "SparseCross") for parts in features]
-    counts = np.array([np.bincount(parts[0][:, 0], minlength=batch) for parts in features])
-    totals = counts.prod(0)
-    rows = np.arange(batch).repeat(totals)
-    offsets = rest = _offsets(rows[:, None])
-    picks: list[Array] = []
-    for own in counts[::-1]:
-        rest, digit = np.divmod(rest, own[rows])
-        picks.insert(0, (own.cumsum() - own)[rows] + digit)
-    shape = [batch, totals.max(initial=0)]
-    return np.column_stack([rows, offsets]), [parts[1] for parts in features], picks, shape
+    features, counts = zip(*map(_ordered, rows), strict=True)
+    (ids, rest), shape = nested_coordinates([math.prod(counts)])
+    crossed, picks = as_indices([ids, rest]), []
+    for own in reversed(counts):
+        rest, digit = np.divmod(rest, own[ids])
+        picks.append((own.cumsum() - own)[ids] + digit)
+    return crossed, list(features), picks[::-1], shape
+
+
+def _feature_rows(indices: Array, values: Array, shape: Array) -> _Rows:
+    """A feature's columns do not matter, and a hashed one may have too many to flatten."""
+    return _Rows(
+        sparse.flat_places(indices[:, :1], shape[:1], False, "SparseCross"), values, [shape[0]]
+    )
 
 
 def _joined(features: list[Array], picks: list[Array], separator: bytes) -> Array:
-    texts = [x if x.dtype == object else x.astype(bytes).astype(object) for x in features]
-    result = texts[0][picks[0]]
-    for text, pick in zip(texts[1:], picks[1:], strict=True):
-        result = result + np.array(separator, object) + text[pick]
-    return result
+    texts = [x if x.dtype == object else mapped(b"%d".__mod__, x) for x in features]
+    columns = [text[pick].tolist() for text, pick in zip(texts, picks, strict=True)]
+    return packed(map(separator.join, zip(*columns, strict=True)))
 
 
 def _fingerprints(feature: Array) -> Array:
     if feature.dtype != object:
-        return feature.astype(np.uint64)
+        return feature.view(np.uint64)
     import farmhash
 
-    return np.fromiter(map(farmhash.fingerprint64, feature), np.uint64, len(feature))
+    return mapped(farmhash.fingerprint64, feature, np.uint64)
 
 
 def _hashed(features: list[Array], picks: list[Array], key: int, buckets: int) -> Array:
     """Folds the features' fingerprints into the key, as TensorFlow's FingerprintCat64 does."""
 
     def mixed(x: Array) -> Array:
-        return x ^ (x >> np.uint64(47))
+        return x ^ (x >> _SHIFT)
 
     result = np.full(len(picks[0]), key % (1 << 64), np.uint64)
     for feature, pick in zip(features, picks, strict=True):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -26,11 +26,20 @@ from headrace.core.spec import (
     unknown_dims,
 )
 from headrace.ops.arguments import check_choice, scalar_of, slice_dims
-from headrace.ops.text import items, mapped, packed, raw, rows_of, splits_of, text_op
+from headrace.ops.coordinates import check_indices
+from headrace.ops.rows import (
+    as_indices,
+    checked_lengths,
+    lengths_of,
+    nested_coordinates,
+    ranges,
+    splits_of,
+)
+from headrace.ops.text import items, lengths_of_all, mapped, packed, raw, rows_of, text_op
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 _PARSED = INDEX | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64}
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+_SINGLE_BYTES = packed(bytes([code]) for code in range(256))
 
 
 @text_op("AsString(input: T) -> output: string", T=NUMBERS | BOOL | STRING)
@@ -50,18 +59,22 @@ def as_string(
     if x.dtype.kind == "O":
         return mapped(lambda text: text.rjust(width), x)
     if x.dtype.kind in "iu":
-        return mapped(raw(f"%{fill}{field}d").__mod__, x)
+        return _printed(raw(f"%{fill}{field}d"), x)
     digits = f".{precision}" if precision >= 0 else ""
     template = raw(f"%{fill}{field}{digits}{'g' if shortest else 'e' if scientific else 'f'}")
-    # Python pads "inf" and "nan" with zeros, and C does not.
-    unpadded = template.replace(b"%0", b"%")
-
-    def written(value: float) -> bytes:
-        return (template if math.isfinite(value) else unpadded) % value
-
     if x.dtype.kind == "c":
-        return mapped(lambda z: b"(%s,%s)" % (written(z.real), written(z.imag)), x)
-    return mapped(written, x.astype(np.float64))
+        pairs = zip(*(items(_printed(template, part)) for part in (x.real, x.imag)), strict=True)
+        return packed(map(b"(%s,%s)".__mod__, pairs), x.shape)
+    return _printed(template, x)
+
+
+def _printed(template: bytes, x: Array) -> Array:
+    lines = (template + b"\n") * x.size % tuple(items(x))
+    texts = packed(lines.splitlines(), x.shape)
+    if template.startswith(b"%0") and (special := ~np.isfinite(x)).any():
+        # Python pads "inf" and "nan" with zeros, and C does not.
+        texts[special] = _printed(template.replace(b"%0", b"%"), x[special])
+    return texts
 
 
 @as_string.shape
@@ -85,14 +98,12 @@ def string_to_number(x: Array, *, out_type: DType = dtypes.float32) -> Array:
 
 
 def parsed(x: Array, out_type: DType) -> Array:
-    parse: Callable[[bytes], Any] = _parse_float if out_type.is_floating else int
-    try:
-        # Python's own literals may have underscores.
-        if b"_" not in b"".join(items(x)):
+    parsers: list[Callable[[bytes], Any]] = [float, _parse_float] if out_type.is_floating else [int]
+    # Python's own literals may have underscores.
+    for parse in () if b"_" in b"".join(items(x)) else parsers:
+        with suppress(ValueError, OverflowError):
             return mapped(parse, x, out_type.numpy)
-    except (ValueError, OverflowError):
-        pass
-    culprit = next(text for text in items(x) if not _spells(text, parse, out_type))
+    culprit = next(text for text in items(x) if not _spells(text, parsers[-1], out_type))
     raise InvalidArgumentError(f"The string {culprit!r:.200} is not a valid {out_type.name}.")
 
 
@@ -119,25 +130,29 @@ def string_length(x: Array, *, unit: str = "BYTE") -> Array:
     check_choice(unit, _UNITS, "StringLength's unit")
     if unit == "BYTE":
         return mapped(len, x, np.int32)
-    return mapped(lambda text: len(text.translate(None, _CONTINUATION_BYTES)), x, np.int32)
+    texts = items(x)
+    (continuations,) = (np.frombuffer(b"".join(texts), np.int8) < -0x40).nonzero()
+    splits = splits_of(lengths_of_all(texts))
+    return lengths_of(splits - continuations.searchsorted(splits)).reshape(x.shape)
 
 
 @text_op("StringLower(input: string) -> output: string")
 def string_lower(x: Array, *, encoding: str = "") -> Array:
     """Lowers the case of ASCII letters, or of all letters if the encoding is "utf-8"."""
     check_choice(encoding, ("", "utf-8"), "StringLower's encoding")
-    return mapped(partial(_recased, str.lower) if encoding else bytes.lower, x)
+    return _recased(str.lower, x) if encoding else mapped(bytes.lower, x)
 
 
 @text_op("StringUpper(input: string) -> output: string")
 def string_upper(x: Array, *, encoding: str = "") -> Array:
     """Raises the case of ASCII letters, or of all letters if the encoding is "utf-8"."""
     check_choice(encoding, ("", "utf-8"), "StringUpper's encoding")
-    return mapped(partial(_recased, str.upper) if encoding else bytes.upper, x)
+    return _recased(str.upper, x) if encoding else mapped(bytes.upper, x)
 
 
-def _recased(change: Callable[[str], str], text: bytes) -> bytes:
-    return change(text.decode(errors="replace")).encode()
+def _recased(change: Callable[[str], str], x: Array) -> Array:
+    texts = map(bytes.decode, items(x), repeat("utf-8"), repeat("replace"))
+    return packed(map(str.encode, map(change, texts)), x.shape)
 
 
 @text_op("StringStrip(input: string) -> output: string")
@@ -149,6 +164,11 @@ def string_strip(x: Array) -> Array:
 @text_op("Substr(input: string, pos: T, len: T) -> output: string", T=INDEX)
 def substr(x: Array, pos: Array, length: Array, *, unit: str = "BYTE") -> Array:
     """`length` units from `pos`, which counts from the end if it is negative."""
+    if unit == "BYTE" and not pos.ndim and x.size:
+        texts, start, count = items(x), int(pos), int(length)
+        if not start or abs(start) <= min(map(len, texts)):
+            end = None if count < 0 or start < 0 <= start + count else start + count
+            return packed(map(itemgetter(slice(start, end)), texts), x.shape)
     arrays = np.broadcast_arrays(x, pos, length)
     cut = _bytes_at if unit == "BYTE" else _characters_at
     return packed(map(cut, *map(items, arrays)), arrays[0].shape)
@@ -173,9 +193,9 @@ def _substr_shape(x: Spec, pos: Spec, length: Spec, *, unit: str) -> Dims | None
 @text_op("StringJoin(inputs: N*string) -> output: string")
 def string_join(inputs: Sequence[Array], *, separator: str = "") -> Array:
     """Joins the inputs place by place. A scalar goes into every place."""
-    arrays = np.broadcast_arrays(*inputs)
-    joined = map(raw(separator).join, zip(*map(items, arrays), strict=True))
-    return packed(joined, arrays[0].shape) if arrays else np.array(b"", object)
+    shape = max([x.shape for x in inputs], default=())
+    columns = [items(x) if x.ndim else [x.item()] * math.prod(shape) for x in inputs] or [[b""]]
+    return packed(map(raw(separator).join, zip(*columns, strict=True)), shape)
 
 
 @string_join.shape
@@ -191,7 +211,7 @@ def reduce_join(x: Array, axes: Array, *, keep_dims: bool = False, separator: st
     """Joins along the axes, one after another in the order given."""
     reduced = [axis % x.ndim for axis in items(axes)]
     shape = _reduced_dims(x.shape, reduced, keep_dims)
-    rows = np.moveaxis(x, reduced, range(-1, -len(reduced) - 1, -1))
+    rows = x.transpose([axis for axis in range(x.ndim) if axis not in reduced] + reduced[::-1])
     rows = rows.reshape(math.prod(shape), math.prod(x.shape[axis] for axis in reduced))
     return packed(map(raw(separator).join, rows.tolist()), shape)
 
@@ -220,15 +240,12 @@ def _reduce_join_shape(x: Spec, axes: Spec, *, keep_dims: bool, separator: str) 
 )
 def unsorted_segment_join(x: Array, ids: Array, count: Array, *, separator: str = "") -> Array:
     """Joins the slices that have the same id, in their order."""
-    if (outside := (ids < 0) | (ids >= count)).any():
-        raise InvalidArgumentError(
-            f"UnsortedSegmentJoin needs ids in [0, {count}), but was given {ids[outside][0]}."
-        )
+    check_indices(ids, int(count), "UnsortedSegmentJoin")
     inner = x.shape[ids.ndim :]
     width = math.prod(inner)
     places = (ids.reshape(-1, 1).astype(np.int64) * width + np.arange(width)).ravel()
-    splits = splits_of(np.bincount(places, minlength=int(count) * width).tolist())
-    groups = rows_of(items(x.ravel()[places.argsort(kind="stable")]), splits, "UnsortedSegmentJoin")
+    splits = splits_of(np.bincount(places, minlength=int(count) * width))
+    groups = rows_of(items(x.ravel()[places.argsort(kind="stable")]), splits)
     return packed(map(raw(separator).join, groups), (int(count), *inner))
 
 
@@ -245,27 +262,41 @@ _SPARSE = "indices: int64, values: string, shape: int64"
 @text_op(f"StringSplit(input: string, delimiter: string) -> {_SPARSE}")
 def string_split(x: Array, delimiter: Array, *, skip_empty: bool = True) -> tuple[Array, ...]:
     """Splits at each byte that is in the delimiter or, if that is empty, into single bytes."""
-    if not (stops := re.escape(delimiter.item())):
-        return _sparse(list(map(re.compile(b"(?s).").findall, items(x))))
-    if skip_empty:
-        return _sparse(list(map(re.compile(b"[^%s]+" % stops).findall, items(x))))
-    split = re.compile(b"[%s]" % stops).split
-    return _sparse([split(text) if text else [] for text in items(x)])
+    texts, stops = items(x), delimiter.item()
+    if not stops:
+        codes = np.frombuffer(b"".join(texts), np.uint8)
+        return _sparse(_SINGLE_BYTES.take(codes), lengths_of_all(texts))
+    if len(stops) > 1:
+        texts = list(
+            map(bytes.translate, texts, repeat(bytes.maketrans(stops, stops[:1] * len(stops))))
+        )
+    tokens, counts = _flattened(text.split(stops[:1]) if text else () for text in texts)
+    if not skip_empty:
+        return _sparse(tokens, counts)
+    (kept,) = tokens.nonzero()
+    return _sparse(tokens[kept], lengths_of(kept.searchsorted(splits_of(counts))))
 
 
 @text_op(f"StringSplitV2(input: string, sep: string) -> {_SPARSE}")
 def string_split_v2(x: Array, sep: Array, *, maxsplit: int = -1) -> tuple[Array, ...]:
     """Python's split. An empty separator stands for any run of white space."""
-    separator = sep.item() or None
-    return _sparse([text.split(separator, maxsplit) for text in items(x)])
+    rows = map(bytes.split, items(x), repeat(sep.item() or None), repeat(maxsplit))
+    return _sparse(*_flattened(rows))
 
 
-def _sparse(rows: list[list[bytes]]) -> tuple[Array, ...]:
-    lengths = packed(map(len, rows), dtype=np.int64)
-    row_ids = np.repeat(np.arange(len(rows)), lengths)
-    columns = np.arange(row_ids.size) - (lengths.cumsum() - lengths)[row_ids]
-    shape = np.array([len(rows), lengths.max(initial=0)])
-    return np.stack([row_ids, columns], axis=1), packed(chain.from_iterable(rows)), shape
+def _flattened(rows: Iterable[Sequence[bytes]]) -> tuple[Array, Array]:
+    """The tokens, and how many each row has. Keeping the rows would wake the garbage collector."""
+    tokens: list[bytes] = []
+    counts = []
+    for row in rows:
+        tokens += row
+        counts.append(len(row))
+    return packed(tokens), packed(counts, dtype=np.int64)
+
+
+def _sparse(tokens: Array, counts: Array) -> tuple[Array, ...]:
+    coordinates, shape = nested_coordinates([counts])
+    return as_indices(coordinates), tokens, np.array(shape)
 
 
 @string_split.shape
@@ -292,22 +323,40 @@ def string_n_grams(
     preserve_short_sequences: bool,
 ) -> tuple[Array, Array]:
     """The runs of each width within each row. A negative pad_width pads as far as is of use."""
-    join, left, right = raw(separator).join, [raw(left_pad)], [raw(right_pad)]
+    join, lengths = raw(separator).join, checked_lengths(splits, len(data), "StringNGrams")
+    left, right = raw(left_pad), raw(right_pad)
+    margins = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
+    tokens, starts = _with_margins(data, lengths, max(margins, default=0), left, right)
+    counts = [
+        np.maximum(lengths + (2 * margin - width + 1), 0)
+        for width, margin in zip(ngram_widths, margins, strict=True)
+    ]
+    totals = sum(counts, np.zeros(len(lengths), np.int64))
+    is_short = (totals == 0) & (lengths > 0) & preserve_short_sequences
+    new_splits = splits_of(totals + is_short)
+    grams, places = np.empty(new_splits[-1], object), new_splits[:-1]
+    for row in is_short.nonzero()[0]:
+        whole = items(data[splits[row] : splits[row + 1]])
+        grams[places[row]] = join([left] * pad_width + whole + [right] * pad_width)
+    for width, margin, count in zip(ngram_widths, margins, counts, strict=True):
+        if (firsts := ranges(starts - margin, count)).size:
+            columns = [tokens[shift:].take(firsts).tolist() for shift in range(width)]
+            grams[ranges(places, count)] = packed(map(join, zip(*columns, strict=True)))
+        places = places + count
+    return grams, new_splits
 
-    def runs(row: list[bytes], width: int) -> Any:
-        margin = width - 1 if pad_width < 0 else min(pad_width, width - 1)
-        padded = left * margin + row + right * margin
-        shifted = (padded[start:] for start in range(min(width, len(padded) + 1)))
-        return map(join, zip(*shifted, strict=False))
 
-    def grams(row: list[bytes]) -> list[bytes]:
-        found = [gram for width in ngram_widths for gram in runs(row, width)]
-        if row and not found and preserve_short_sequences:
-            return [join(left * pad_width + row + right * pad_width)]
-        return found
-
-    rows = list(map(grams, rows_of(items(data), splits, "StringNGrams")))
-    return packed(chain.from_iterable(rows)), splits_of(map(len, rows))
+def _with_margins(
+    tokens: Array, lengths: Array, margin: int, left: bytes, right: bytes
+) -> tuple[Array, Array]:
+    """The rows with so many pads at each end, and where the tokens of each start."""
+    starts = splits_of(lengths + 2 * margin)[:-1] + margin
+    if not margin:
+        return tokens, starts
+    result = packed([left]).repeat(len(tokens) + 2 * margin * len(lengths))
+    result[ranges(starts, lengths)] = tokens
+    result[(starts + lengths)[:, None] + np.arange(margin)] = packed([right])
+    return result, starts
 
 
 @string_n_grams.shape

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
@@ -17,6 +18,9 @@ from headrace.ops.text import items, packed
 
 Shape = tuple[int, ...]
 
+# From this many integer keys, indexing an array is faster than asking a dict.
+_MANY_KEYS = 128
+
 
 class Table:
     """A dict between Python values, read and written an array at a time."""
@@ -29,15 +33,19 @@ class Table:
 
     def find(self, keys: Array, default: Array) -> Array:
         """`default` is one value for all keys, or one for each."""
-        wanted, shape = self._keys(keys), self._shape_for(keys)
-        if default.shape not in (shape, self.value_shape):
+        _check_dtype(keys, self.key_dtype, "keys")
+        _check_dtype(default, self.value_dtype, "values")
+        if default.shape not in (shape := self._shape_for(keys), self.value_shape):
             raise InvalidArgumentError(
                 f"The default of a lookup must have shape {self.value_shape} or {shape}, "
                 f"but has shape {default.shape}."
             )
+        return self._found(keys, default).reshape(shape)
+
+    def _found(self, keys: Array, default: Array) -> Array:
         defaults = self._values(default)
-        found = map(self.entries.get, wanted, defaults if len(defaults) != 1 else repeat(*defaults))
-        return self._value_array(found).reshape(shape)
+        each = defaults if len(defaults) != 1 else repeat(*defaults)
+        return self._value_array(map(self.entries.get, self._keys(keys), each))
 
     def insert(self, keys: Array, values: Array) -> None:
         self.entries.update(self._pairs(keys, values))
@@ -71,13 +79,13 @@ class Table:
         """The shape of the values of these keys."""
         return keys.shape[: keys.ndim - len(self.key_shape)] + self.value_shape
 
-    def _pairs(self, keys: Array, values: Array) -> list[tuple[Any, Any]]:
+    def _pairs(self, keys: Array, values: Array) -> Iterator[tuple[Any, Any]]:
         if values.shape != (shape := self._shape_for(keys)):
             raise InvalidArgumentError(
                 f"Keys of shape {keys.shape} need values of shape {shape} in this table, "
                 f"but the values have shape {values.shape}."
             )
-        return list(zip(self._keys(keys), self._values(values), strict=True))
+        return zip(self._keys(keys), self._values(values), strict=True)
 
 
 def _check_dtype(array: Array, dtype: DType, what: str) -> None:
@@ -97,6 +105,29 @@ class StaticTable(Table):
             raise FailedPreconditionError("The table has not been initialised.")
         return super().find(keys, default)
 
+    def _found(self, keys: Array, default: Array) -> Array:
+        if keys.size < _MANY_KEYS or self._indexed is None:
+            return super()._found(keys, default)
+        least, values, present = self._indexed
+        # A key below the least wraps around to a large place.
+        places = np.minimum(
+            np.subtract(keys, least, dtype=np.int64).view(np.uint64), len(values) - 1
+        )
+        return np.where(present.take(places := places.view(np.int64)), values.take(places), default)
+
+    @cached_property
+    def _indexed(self) -> tuple[int, Array, Array] | None:
+        """For integer keys that lie close together: the least, and from there to one beyond the
+        greatest, each one's value and whether it has one."""
+        if not (self.key_dtype.is_integer and self.entries):
+            return None
+        keys, values = self.export()
+        if (span := int(keys.max()) - (least := int(keys.min())) + 2) > 8 * len(keys):
+            return None
+        by_key, present = values[:1].repeat(span), np.zeros(span, bool)
+        by_key[keys - least], present[keys - least] = values, True
+        return least, by_key, present
+
     def insert(self, keys: Array, values: Array) -> None:
         raise InvalidArgumentError("A static table cannot be added to.")
 
@@ -104,11 +135,13 @@ class StaticTable(Table):
         raise InvalidArgumentError("A static table cannot be removed from.")
 
     def load(self, keys: Array, values: Array) -> None:
-        pairs = self._pairs(keys, values)
-        entries = self.entries if self.loaded else dict(pairs)
-        if self.loaded and entries.keys() != set(self._keys(keys)):
+        given = dict(self._pairs(keys, values))
+        entries = self.entries if self.loaded else given
+        if self.loaded and entries.keys() != given.keys():
             raise FailedPreconditionError("The table was already initialised with other keys.")
-        for key, value in pairs if self.loaded or len(entries) < len(pairs) else ():
+        for key, value in (
+            self._pairs(keys, values) if self.loaded or len(entries) < keys.size else ()
+        ):
             # NaN differs from itself, but not in print.
             if entries[key] != value and repr(entries[key]) != repr(value):
                 raise FailedPreconditionError(
@@ -133,7 +166,7 @@ class DenseTable(Table):
             raise InvalidArgumentError(f"The empty and deleted keys are both {empty}.")
 
     def insert(self, keys: Array, values: Array) -> None:
-        pairs = self._pairs(keys, values)
+        pairs = list(self._pairs(keys, values))
         while len(self.entries) + len(pairs) > self.buckets * self.most_load:
             self.buckets *= 2
         self.entries.update(pairs)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op
 from headrace.core.spec import Array, Spec
 
@@ -27,6 +26,12 @@ def mapped(function: Callable[[Any], Any], array: Array, dtype: Any = object) ->
     return np.fromiter(map(function, items(array)), dtype, array.size).reshape(array.shape)
 
 
+def mapped_once(function: Callable[[Any], Any], array: Array, dtype: Any = object) -> Array:
+    """`mapped`, for a function so slow that it pays to look for the strings that come again."""
+    results = {text: function(text) for text in dict.fromkeys(items(array))}
+    return mapped(results.__getitem__, array, dtype)
+
+
 def raw(attribute: str) -> bytes:
     """The bytes that a string attribute stands for, which need not be UTF-8."""
     return attribute.encode(errors="surrogateescape")
@@ -39,19 +44,19 @@ def as_attribute(text: str | bytes) -> str:
     return text if isinstance(text, str) else text.decode(errors="surrogateescape")
 
 
-def splits_of(lengths: Iterable[int]) -> Array:
-    """Where each of several rows starts in a vector that holds them all, and where that ends."""
-    return np.cumsum([0, *lengths])
+def lengths_of_all(texts: Sequence[Any]) -> Array:
+    return np.fromiter(map(len, texts), np.int64, len(texts))
 
 
-def rows_of(values: Sequence[Any], splits: Array, op_name: str) -> list[Any]:
-    """Undoes `splits_of`."""
-    bounds = splits.tolist()
-    if not bounds or bounds[0] or bounds[-1] != len(values) or (np.diff(splits) < 0).any():
-        raise InvalidArgumentError(
-            f"{op_name} needs splits that rise from 0 to {len(values)}, but was given {splits}."
-        )
-    return [values[start:end] for start, end in pairwise(bounds)]
+def rows_of(values: Sequence[Any] | Array, splits: Array) -> list[Any]:
+    return [values[start:end] for start, end in pairwise(splits.tolist())]
+
+
+def row_bytes(rows: Array) -> list[bytes]:
+    """The bytes of each row of a numeric matrix."""
+    if not rows.size:
+        return [b""] * len(rows)
+    return items(np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}"))
 
 
 def text_op(signature: str, **options: Any) -> Callable[[Callable[..., Any]], Op]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +15,8 @@ from headrace.core.dtypes import INDEX, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
 from headrace.ops.arguments import check_choice
-from headrace.ops.text import items, mapped, packed, rows_of, splits_of, text_op
+from headrace.ops.rows import checked_lengths, lengths_of, splits_of
+from headrace.ops.text import items, lengths_of_all, packed, rows_of, text_op
 
 # The scripts in the order of ICU's numbers for them. A dash is one that no character has.
 _SCRIPTS = """
@@ -37,66 +40,99 @@ _SCRIPTS = """
     Khitan_Small_Script Yezidi Cypro_Minoan Old_Uyghur Tangsa Toto Vithkuqi Kawi Nag_Mundari
 """
 _UNKNOWN_SCRIPT = 103
-_SURROGATES = 0xD800
+_SURROGATES, _REPLACEMENT, _LAST = 0xD800, 0xFFFD, 0x10FFFF
 
 # No valid text decodes to a surrogate, so one can stand for a bad sequence and give its length.
 _MARK = "headrace.mark"
 codecs.register_error(_MARK, lambda e: (chr(_SURROGATES + e.end - e.start), e.end))
 
 
-def _is_invalid(codes: Array) -> Array:
-    return (codes < 0) | (codes > 0x10FFFF) | (codes >> 11 == _SURROGATES >> 11)
+class _Repair(NamedTuple):
+    """What becomes of bad sequences, and whether control characters count among them."""
+
+    errors: str
+    replacement: int
+    controls: bool = False
+
+    @property
+    def handler(self) -> str:
+        """The name of a handler of errors. Python's own is far faster, where it will serve."""
+        return "replace" if self[:2] == ("replace", _REPLACEMENT) else _MARK
+
+    def applied(self, splits: Array, codes: Array, *others: Array) -> tuple[Array, ...]:
+        """Replaces bad code points, or drops them here and from the other vectors."""
+        check_choice(self.errors, ("strict", "replace", "ignore"), "The treatment of errors")
+        if not 0 <= self.replacement <= _LAST:
+            raise InvalidArgumentError(
+                f"The replacement {self.replacement} is not a Unicode code point."
+            )
+        bad = (codes.view(np.uint32) > _LAST) | (codes >> 11 == _SURROGATES >> 11)
+        if self.errors == "strict" and np.count_nonzero(bad):
+            raise InvalidArgumentError(
+                f"Character {bad.argmax()} of the input is not valid Unicode, and errors is "
+                "'strict'."
+            )
+        if self.controls:
+            bad |= codes < 0x20
+        if not np.count_nonzero(bad):
+            return splits, codes, *others
+        if self.errors != "ignore":
+            return splits, np.where(bad, self.replacement, codes), *others
+        (kept,) = (~bad).nonzero()
+        return kept.searchsorted(splits), *(vector[kept] for vector in (codes, *others))
 
 
-def _repaired(codes: Array, errors: str, replacement: int, controls: bool) -> tuple[Array, Array]:
-    """The code points with bad ones replaced, and a mask of those to keep."""
-    check_choice(errors, ("strict", "replace", "ignore"), "The treatment of errors")
-    if not 0 <= replacement <= 0x10FFFF:
-        raise InvalidArgumentError(f"The replacement {replacement} is not a Unicode code point.")
-    bad = _is_invalid(codes)
-    if errors == "strict" and bad.any():
-        raise InvalidArgumentError(
-            f"Character {bad.argmax()} of the input is not valid Unicode, and errors is 'strict'."
-        )
-    if controls:
-        bad |= codes < 0x20
-    return np.where(bad, replacement, codes), ~bad | (errors != "ignore")
-
-
-def _decoded(x: Array, encoding: str) -> tuple[Array, Array]:
-    """The splits and code points of the strings, with a mark for each bad sequence."""
+def _texts(x: Array, encoding: str, handler: str) -> Iterator[str]:
     try:
         "".encode(encoding)
     except LookupError:
         raise InvalidArgumentError(f"There is no text encoding named {encoding!r}.") from None
-    texts = [text.decode(encoding, _MARK) for text in items(x)]
-    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<i4")
-    return splits_of(map(len, texts)), codes
+    return map(bytes.decode, items(x), repeat(encoding), repeat(handler))
 
 
-def _encoded(splits: Array, codes: Array, keep: Array, encoding: str) -> Array:
+def _decoded(x: Array, encoding: str, handler: str) -> tuple[Array, Array]:
+    """The splits and code points of the strings."""
+    texts = list(_texts(x, encoding, handler))
+    codes = np.frombuffer(bytearray("".join(texts), "utf-32-le", "surrogatepass"), "<i4")
+    return splits_of(lengths_of_all(texts)), codes
+
+
+def _rows(splits: Array, codes: Array) -> list[str]:
+    return rows_of(codes.tobytes().decode("utf-32-le"), splits)
+
+
+def _encoded(texts: Iterable[str], encoding: str) -> Array:
     check_choice(encoding, ("UTF-8", "UTF-16-BE", "UTF-32-BE"), "The output encoding")
-    text = codes[keep].astype("<i4").tobytes().decode("utf-32-le")
-    rows = rows_of(text, _kept_splits(splits, keep), "UnicodeEncode")
-    return packed(row.encode(encoding) for row in rows)
+    return packed(map(str.encode, texts, repeat(encoding)))
 
 
-def _kept_splits(splits: Array, keep: Array) -> Array:
-    return splits if keep.all() else np.append(0, keep.cumsum())[splits]
+@lru_cache(maxsize=8)
+def _table(*_: Any) -> Array:
+    """Room for a function's result at each code point. Only the pages in use take memory."""
+    return np.zeros(_LAST + 2, np.uint8)
+
+
+def _tabulated(function: Callable[..., int], codes: Array, *args: Any) -> Array:
+    """Remembers results, which are from 1 to 255. All that is not a code point is passed as one
+    more than the last."""
+    table, places = _table(function, *args), np.minimum(codes.view(np.uint32), _LAST + 1)
+    if np.count_nonzero(found := table.take(places)) < found.size:
+        new = np.unique(places[found == 0])
+        table[new] = [function(code, *args) for code in new.tolist()]
+        return table.take(places)
+    return found
+
+
+def _width(code: int, encoding: str) -> int:
+    if code >> 11 == _SURROGATES >> 11:
+        return code - _SURROGATES
+    return len(chr(code).encode(encoding)) - len("".encode(encoding))
 
 
 def _byte_starts(x: Array, splits: Array, codes: Array, encoding: str) -> Array:
     """Counted back from each string's end, so that a byte-order mark joins the first character."""
-    mark = len("".encode(encoding))
-
-    def width(code: int) -> int:
-        marked = code >> 11 == _SURROGATES >> 11
-        return code - _SURROGATES if marked else len(chr(code).encode(encoding)) - mark
-
-    distinct, places = np.unique(codes, return_inverse=True)
-    ends = np.append(0, mapped(width, distinct, np.int64)[places].cumsum())
-    lengths = np.diff(splits)
-    starts = ends[:-1] + np.repeat(mapped(len, x, np.int64).ravel() - ends[splits[1:]], lengths)
+    ends, lengths = splits_of(_tabulated(_width, codes, encoding)), lengths_of(splits)
+    starts = ends[:-1] + (lengths_of_all(items(x)) - ends[splits[1:]]).repeat(lengths)
     starts[splits[:-1][lengths > 0]] = 0
     return starts
 
@@ -107,14 +143,13 @@ def unicode_decode(
     *,
     input_encoding: str,
     errors: str = "replace",
-    replacement_char: int = 0xFFFD,
+    replacement_char: int = _REPLACEMENT,
     replace_control_characters: bool = False,
     Tsplits: DType = dtypes.int64,
-) -> tuple[Array, Array]:
+) -> tuple[Array, ...]:
     """The code points of all the strings, and where those of each begin."""
-    splits, codes = _decoded(x, input_encoding)
-    codes, keep = _repaired(codes, errors, replacement_char, replace_control_characters)
-    return _kept_splits(splits, keep), codes[keep]
+    repair = _Repair(errors, replacement_char, replace_control_characters)
+    return repair.applied(*_decoded(x, input_encoding, repair.handler))
 
 
 @text_op(
@@ -127,15 +162,14 @@ def unicode_decode_with_offsets(
     *,
     input_encoding: str,
     errors: str = "replace",
-    replacement_char: int = 0xFFFD,
+    replacement_char: int = _REPLACEMENT,
     replace_control_characters: bool = False,
     Tsplits: DType = dtypes.int64,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Array, ...]:
     """UnicodeDecode, and the byte of its string at which each character starts."""
-    splits, codes = _decoded(x, input_encoding)
-    starts = _byte_starts(x, splits, codes, input_encoding)
-    codes, keep = _repaired(codes, errors, replacement_char, replace_control_characters)
-    return _kept_splits(splits, keep), codes[keep], starts[keep]
+    repair = _Repair(errors, replacement_char, replace_control_characters)
+    splits, codes = _decoded(x, input_encoding, _MARK)
+    return repair.applied(splits, codes, _byte_starts(x, splits, codes, input_encoding))
 
 
 unicode_decode.shape(lambda x, **_: ((x.size + 1,), (UNKNOWN,)))
@@ -151,10 +185,12 @@ def unicode_encode(
     *,
     output_encoding: str,
     errors: str = "replace",
-    replacement_char: int = 0xFFFD,
+    replacement_char: int = _REPLACEMENT,
 ) -> Array:
     """A string for each row of code points."""
-    return _encoded(splits, *_repaired(codes, errors, replacement_char, False), output_encoding)
+    checked_lengths(splits, len(codes), "UnicodeEncode")
+    repair = _Repair(errors, replacement_char)
+    return _encoded(_rows(*repair.applied(splits, codes)), output_encoding)
 
 
 @unicode_encode.shape
@@ -170,28 +206,31 @@ def unicode_transcode(
     input_encoding: str,
     output_encoding: str,
     errors: str = "replace",
-    replacement_char: int = 0xFFFD,
+    replacement_char: int = _REPLACEMENT,
     replace_control_characters: bool = False,
 ) -> Array:
     """The same text in another encoding."""
-    splits, codes = _decoded(x, input_encoding)
-    codes, keep = _repaired(codes, errors, replacement_char, replace_control_characters)
-    return _encoded(splits, codes, keep, output_encoding).reshape(x.shape)
+    repair = _Repair(errors, replacement_char, replace_control_characters)
+    texts: Iterable[str]
+    if repair.handler == _MARK or repair.controls:
+        texts = _rows(*repair.applied(*_decoded(x, input_encoding, repair.handler)))
+    else:
+        texts = _texts(x, input_encoding, repair.handler)
+    return _encoded(texts, output_encoding).reshape(x.shape)
 
 
 @text_op("UnicodeScript(input: int32) -> output: int32")
 def unicode_script(codes: Array) -> Array:
     """ICU's number for the script of each code point, or -1 if it is not one."""
-    distinct, places = np.unique(codes, return_inverse=True)
-    return mapped(_script, distinct, np.int32)[places].reshape(codes.shape)
+    return np.subtract(_tabulated(_script_plus_two, codes), 2, dtype=np.int32)
 
 
-def _script(code: int) -> int:
-    if not 0 <= code <= 0x10FFFF:
-        return -1
+def _script_plus_two(code: int) -> int:
+    if code > _LAST:
+        return 1
     matcher, numbers = _script_matcher()
     found = matcher.Match(chr(code).encode(errors="ignore"))
-    return numbers[found[0]] if found else _UNKNOWN_SCRIPT
+    return 2 + (numbers[found[0]] if found else _UNKNOWN_SCRIPT)
 
 
 @cache

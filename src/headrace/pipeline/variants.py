@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,11 @@ from headrace.core import dtypes
 from headrace.core.dtypes import INDEX, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
-from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Spec
 from headrace.core.tensor import boxed
+from headrace.ops import decoding
+from headrace.ops.rows import lengths_of, splits_of
+from headrace.ops.text import lengths_of_all, rows_of
 
 
 class RaggedValue(NamedTuple):
@@ -37,10 +38,6 @@ class RaggedValue(NamedTuple):
 
 def variants_of(things: Sequence[Any]) -> Array:
     return np.fromiter(things, object, len(things))
-
-
-def _splits(lengths: Sequence[int] | Array) -> Array:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 @host_op(
@@ -92,10 +89,10 @@ def ragged_from_variant(
         return parts[0]
     sizes = encoded.shape
     levels = [np.arange(math.prod(sizes[:axis]) + 1) * sizes[axis] for axis in range(1, len(sizes))]
-    levels.append(_splits([part.row_count for part in parts]))
+    levels.append(splits_of(np.array([part.row_count for part in parts], np.int64)))
     for depth in range(rank):
-        lengths = [np.diff(part.splits[depth]) for part in parts]
-        levels.append(_splits(np.concatenate(lengths) if parts else []))
+        lengths = [lengths_of(part.splits[depth]) for part in parts]
+        levels.append(splits_of(np.concatenate([np.zeros(0, np.int64), *lengths])))
     return levels, np.concatenate([part.values for part in parts]) if parts else np.empty(0)
 
 
@@ -114,7 +111,7 @@ def _packed(parts: Sequence[Array], dtype: DType) -> Array:
 
 def _unpacked(part: Array | bytes, dtype: DType) -> Array:
     if isinstance(part, bytes):
-        return OPS["ParseTensor"](part, out_type=dtype)._array
+        return decoding.parsed_tensor(part, dtype)
     if not isinstance(part, np.ndarray) or part.dtype != dtype.numpy:
         raise InvalidArgumentError(f"DeserializeSparse needs {dtype.name}, but found {part!r:.80}.")
     return part
@@ -142,10 +139,12 @@ def serialize_many_sparse(
     rows = indices[:, 0]
     if rows.size and not 0 <= rows.min() <= rows.max() < shape[0]:
         raise InvalidArgumentError(f"A sparse tensor of shape {shape} has indices outside it.")
-    order = np.argsort(rows, kind="stable")
-    picks = (order[a:b] for a, b in pairwise(_splits(np.bincount(rows, minlength=shape[0]))))
-    packed = [_packed([indices[pick, 1:], values[pick], shape[1:]], out_type) for pick in picks]
-    return np.array(packed, object).reshape(-1, 3)
+    order, splits = rows.argsort(kind="stable"), splits_of(np.bincount(rows, minlength=shape[0]))
+    parts = np.empty((shape[0], 3), object)
+    parts[:, 0] = _packed(rows_of(indices[order, 1:], splits), out_type)
+    parts[:, 1] = _packed(rows_of(values[order], splits), out_type)
+    parts[:, 2] = _packed([shape[1:]], out_type)
+    return parts
 
 
 serialize_sparse.without_gradient().shape(lambda *_, **__: (3,))
@@ -165,13 +164,13 @@ def deserialize_sparse(serialized: Array, *, dtype: DType) -> tuple[Array, Array
         )
     columns = zip(serialized.reshape(-1, 3).T, (dtypes.int64, dtype, dtypes.int64), strict=True)
     indices, values, shapes = ([_unpacked(x, kind) for x in column] for column, kind in columns)
-    outer = serialized.shape[:-1]
-    places = np.indices(outer).reshape(len(outer), len(values)).T
-    prefixes = np.repeat(places, [len(part) for part in values], 0)
+    if not (outer := serialized.shape[:-1]):
+        return indices[0], values[0], shapes[0]
+    prefixes = np.indices(outer).reshape(len(outer), -1).T.repeat(lengths_of_all(values), 0)
     return (
-        np.hstack([prefixes, np.concatenate(indices)]),
+        np.concatenate([prefixes, np.concatenate(indices)], 1),
         np.concatenate(values),
-        np.array([*outer, *np.max(shapes, 0)]),
+        np.concatenate([outer, np.array(shapes).max(0)]),
     )
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.composites.checks import require, static_int
-from headrace.composites.ragged.partition import RowPartition, arange, as_index, of_lengths, uniform
+from headrace.composites.ragged import ops
+from headrace.composites.ragged.partition import (
+    RowPartition,
+    arange,
+    as_index,
+    of_lengths,
+    pick,
+    uniform,
+)
 from headrace.composites.ragged.tensor import RaggedTensor, assemble, layers_of
 from headrace.core import dtypes
 from headrace.core.conversion import convert
@@ -15,7 +23,16 @@ from headrace.ops import elementwise
 
 def take(x: Any, rows: Tensor) -> Any:
     """The rows of a ragged or dense tensor that a vector numbers."""
-    return assemble(*layers_of(x).take(rows))
+    partitions, flat = layers_of(x)
+    if not partitions:
+        return pick(flat, rows)
+    splits = [partition.row_splits() for partition in partitions]
+    splits, flat = ops.ragged_gather(splits, flat, rows, OUTPUT_RAGGED_RANK=len(splits))
+    taken = (
+        RowPartition.from_row_splits(level, False).of_length(partition.uniform_row_length())
+        for level, partition in zip(splits, partitions, strict=True)
+    )
+    return assemble(list(taken), flat)
 
 
 def getitem(x: Any, keys: list[Any]) -> Any:

@@ -1,8 +1,10 @@
-"""The ragged ops that graphs from TensorFlow hold."""
+"""The ops that take or give ragged tensors whole, as splits and values."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from headrace.composites.ragged.partition import RowPartition
 from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX, DType
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import composite_op, host_op
+from headrace.core.op import NEVER, composite_op, host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import movement
+from headrace.ops import movement, rows
+from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import static_rank
 
 
@@ -27,19 +30,21 @@ def ragged_range(
     starts: Array, limits: Array, deltas: Array, *, Tsplits: DType = dtypes.int64
 ) -> tuple[Array, Array]:
     """A range in each row."""
-    starts, limits, deltas = np.broadcast_arrays(*np.atleast_1d(starts, limits, deltas))
-    if not deltas.all():
+    if np.count_nonzero(deltas) < deltas.size:
         raise InvalidArgumentError("RaggedRange needs deltas other than 0.")
     if starts.dtype.kind == "i":
         counts = -((starts.astype(np.int64) - limits) // deltas)
     else:
         counts = np.ceil((limits - starts) / deltas)
-    if not counts.clip(0).sum(dtype=np.float64) < Tsplits.max:
+    counts = np.maximum(counts, 0).reshape(-1)
+    if not np.add.reduce(counts, dtype=np.float64) < Tsplits.max:
         raise InvalidArgumentError(f"RaggedRange's rows are too long for {Tsplits.name} splits.")
-    counts = counts.clip(0).astype(np.int64)
-    splits = np.concatenate([[0], counts.cumsum()])
-    steps = np.arange(splits[-1]) - splits[:-1].repeat(counts)
-    return splits, starts.repeat(counts) + steps * deltas.repeat(counts)
+    counts = counts.astype(np.int64)
+    starts, deltas = (x.repeat(counts) if x.ndim else x for x in (starts, deltas))
+    steps = rows.ranges(0, counts)
+    # Integers may wrap around on the way, since the results fit.
+    steps = steps.astype(starts.dtype, copy=False) if starts.dtype.kind == "i" else steps
+    return rows.splits_of(counts), starts + steps * deltas
 
 
 @ragged_range.without_gradient().shape
@@ -50,6 +55,12 @@ def _ragged_range_shape(*bounds: Spec, Tsplits: DType) -> tuple[Dims, Dims]:
             rows = merge_dims(rows, bound.ranked(1, "RaggedRange's bounds"), "RaggedRange's bounds")
     unranked = any(bound.rank is None for bound in bounds)
     return (rows[0] + 1 if rows else UNKNOWN if unranked else 2,), (UNKNOWN,)
+
+
+def _levels(splits: Sequence[Array], values: Array, op_name: str) -> list[Array]:
+    """The checked lengths of the rows of each partition."""
+    totals = [*(inner.size - 1 for inner in splits[1:]), len(values)]
+    return [rows.checked_lengths(*pair, op_name) for pair in zip(splits, totals, strict=True)]
 
 
 def _layers(splits: Sequence[Tensor], values: Tensor) -> Layers:
@@ -93,9 +104,18 @@ def ragged_tensor_to_tensor(
     "-> sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64",
     T=ALL,
     Tsplits=INDEX,
+    compiled_from=NEVER,
 )
 def ragged_tensor_to_sparse(splits: list[Tensor], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return _layers(splits, values).sparse_parts()
+
+
+@ragged_tensor_to_sparse.kernel
+def _to_sparse_kernel(splits: list[Array], values: Array) -> tuple[Any, ...]:
+    levels, inner = _levels(splits, values, "RaggedTensorToSparse"), values.shape[1:]
+    levels += [np.full(math.prod(values.shape[:axis]), n) for axis, n in enumerate(inner, 1)]
+    coordinates, shape = rows.nested_coordinates(levels)
+    return rows.as_indices(coordinates), values.ravel(), [*shape[: len(splits) + 1], *inner]
 
 
 @composite_op(
@@ -105,13 +125,27 @@ def ragged_tensor_to_sparse(splits: list[Tensor], values: Tensor) -> tuple[Tenso
     Tvalues=ALL,
     Tindices=INDEX,
     Tsplits=INDEX,
+    compiled_from=NEVER,
 )
 def ragged_gather(
     splits: list[Tensor], values: Tensor, indices: Tensor, *, OUTPUT_RAGGED_RANK: int
 ) -> tuple[list[Tensor], Tensor]:
     """The rows that the indices number. A scalar index gives that row alone."""
     rank = static_rank(indices)
-    outer, rows = Layers((), indices).deepened(rank - 1, splits[0].dtype)
-    partitions, flat = _layers(splits, values).take(movement.reshape(rows, [-1]))
+    outer, picks = Layers((), indices).deepened(rank - 1, splits[0].dtype)
+    partitions, flat = _layers(splits, values).take(movement.reshape(picks, [-1]))
     kept = (*outer, *partitions) if rank else partitions[1:]
     return [partition.row_splits() for partition in kept], flat
+
+
+@ragged_gather.kernel
+def _gather_kernel(
+    splits: list[Array], values: Array, indices: Array, *, OUTPUT_RAGGED_RANK: int
+) -> tuple[list[Array], Array]:
+    levels, picks, sizes = _levels(splits, values, "RaggedGather"), indices.ravel(), indices.shape
+    check_indices(picks, len(levels[0]), "RaggedGather")
+    taken = [np.arange(math.prod(sizes[:axis]) + 1) * sizes[axis] for axis in range(1, len(sizes))]
+    for level, lengths in zip(splits, levels, strict=True):
+        taken.append(rows.splits_of(lengths := lengths[picks]))
+        picks = rows.ranges(level[picks], lengths)
+    return taken if sizes else taken[1:], values.take(picks, 0)

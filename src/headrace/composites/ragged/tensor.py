@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from headrace.composites.checks import require, scoped, static_int
-from headrace.composites.ragged import lists
+from headrace.composites.ragged import lists, ops
 from headrace.composites.ragged.layers import Layers, common_dtype, from_dense, to_dense
 from headrace.composites.ragged.partition import RowPartition
 from headrace.composites.sparse import SparseTensor
@@ -338,7 +338,7 @@ class RaggedTensor(Operators, CompositeTensor):
     @scoped
     def to_sparse(self, name: str | None = None) -> SparseTensor:
         """The same elements as a SparseTensor of the bounding shape."""
-        return SparseTensor(*self._layers.sparse_parts())
+        return SparseTensor(*ops.ragged_tensor_to_sparse(self.nested_row_splits, self.flat_values))
 
     def _arrays(self) -> tuple[list[Array], Array]:
         parts: list[Any] = [*self.nested_row_splits, self.flat_values]
