@@ -9,6 +9,9 @@ from typing import Any
 
 from headrace.cluster.spec import ClusterSpec, addresses_of
 
+# The address of a task that Ray is to place: this, and then the options of its actor in JSON.
+ON_RAY = "ray:"
+
 
 class ClusterResolver(abc.ABC):
     """Gives a cluster's ClusterSpec, and this process's job and number in it."""
@@ -99,6 +102,29 @@ class SimpleClusterResolver(ClusterResolver):
     @property
     def environment(self) -> str:
         return self._environment
+
+
+class RayClusterResolver(SimpleClusterResolver):
+    """Tasks to be placed on the Ray cluster that `ray.init` has connected to.
+
+    `jobs` gives the number of tasks in each job. `options` are passed to `ray.remote` for each
+    task, as in `num_cpus=8`, and `job_options` overrides them by job. TensorFlow has no such class.
+    """
+
+    def __init__(
+        self,
+        jobs: dict[str, int],
+        job_options: dict[str, dict[str, Any]] | None = None,
+        **options: Any,
+    ) -> None:
+        if unknown := (job_options or {}).keys() - jobs.keys():
+            raise ValueError(f"job_options names {sorted(unknown)}, but the jobs are {list(jobs)}.")
+        options = {"num_cpus": 1, **options}
+        addresses = {
+            job: [ON_RAY + json.dumps(options | (job_options or {}).get(job, {}))] * count
+            for job, count in jobs.items()
+        }
+        super().__init__(ClusterSpec(addresses))
 
 
 class UnionResolver(ClusterResolver):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from headrace.formats.protos import Message, message_class
+from headrace.core.errors import NotFoundError
 
 
 class Task(NamedTuple):
@@ -31,12 +31,12 @@ class ClusterSpec:
     def __init__(self, cluster: Any) -> None:
         if isinstance(cluster, ClusterSpec):
             cluster = dict(sorted(cluster._jobs.items()))
-        elif isinstance(cluster, message_class("cluster", "ClusterDef")):
-            cluster = {job.name: dict(job.tasks) for job in cluster.job}
         elif not isinstance(cluster, dict):
-            raise TypeError(
-                f"A cluster is a dict of jobs, a ClusterSpec or a ClusterDef, not {cluster!r:.80}."
-            )
+            if not isinstance(cluster, proto_class("ClusterDef")):
+                raise TypeError(
+                    f"A cluster is a dict, a ClusterSpec or a ClusterDef, not {cluster!r:.80}."
+                )
+            cluster = {job.name: dict(job.tasks) for job in cluster.job}
         self._jobs: dict[str, dict[int, str]] = {
             _text(job, "The name of a job"): _numbered(job, tasks) for job, tasks in cluster.items()
         }
@@ -73,9 +73,9 @@ class ClusterSpec:
             for job, tasks in self._jobs.items()
         }
 
-    def as_cluster_def(self) -> Message:
+    def as_cluster_def(self) -> Any:
         jobs = [{"name": job, "tasks": tasks} for job, tasks in sorted(self._jobs.items())]
-        return message_class("cluster", "ClusterDef")(job=jobs)
+        return proto_class("ClusterDef")(job=jobs)
 
     def __bool__(self) -> bool:
         return bool(self._jobs)
@@ -94,6 +94,18 @@ def addresses_of(cluster: ClusterSpec) -> dict[Task, str]:
         for job in sorted(cluster.jobs)
         for number in cluster.task_indices(job)
     }
+
+
+def proto_class(name: str) -> Any:
+    """ClusterDef, JobDef or ServerDef. Protobuf is loaded only for programs that use one."""
+    from headrace.formats.protos import message_class
+
+    return message_class("cluster", name)
+
+
+def check_protocol(protocol: str | None) -> None:
+    if protocol and protocol != "grpc":
+        raise NotFoundError(f'Tasks speak only the protocol "grpc", and not {protocol!r}.')
 
 
 def _numbered(job: str, tasks: Any) -> dict[int, str]:

@@ -1,5 +1,9 @@
 """tf.config: settings of the runtime."""
 
+from headrace.api.config._clusters import (
+    experimental_connect_to_cluster,
+    experimental_connect_to_host,
+)
 from headrace.api.config._devices import (
     LogicalDevice,
     LogicalDeviceConfiguration,
@@ -19,6 +23,8 @@ __all__ = [
     "LogicalDevice",
     "LogicalDeviceConfiguration",
     "PhysicalDevice",
+    "experimental_connect_to_cluster",
+    "experimental_connect_to_host",
     "experimental_functions_run_eagerly",
     "experimental_run_functions_eagerly",
     "functions_run_eagerly",

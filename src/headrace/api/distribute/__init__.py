@@ -1,6 +1,7 @@
 """tf.distribute: strategies, of which there is the default one."""
 
 from headrace.cluster.context import InputContext
+from headrace.cluster.remote.server import Server
 from headrace.cluster.strategy import (
     ReplicaContext,
     Strategy,
@@ -26,6 +27,7 @@ __all__ = [
     "MultiWorkerMirroredStrategy",
     "ReduceOp",
     "ReplicaContext",
+    "Server",
     "Strategy",
     "StrategyExtended",
     "TPUStrategy",

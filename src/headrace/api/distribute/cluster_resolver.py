@@ -2,6 +2,7 @@
 
 from headrace.cluster.resolvers import (
     ClusterResolver,
+    RayClusterResolver,
     SimpleClusterResolver,
     TFConfigClusterResolver,
     UnionResolver,
@@ -10,6 +11,7 @@ from headrace.cluster.slurm import SlurmClusterResolver
 
 __all__ = [
     "ClusterResolver",
+    "RayClusterResolver",
     "SimpleClusterResolver",
     "SlurmClusterResolver",
     "TFConfigClusterResolver",

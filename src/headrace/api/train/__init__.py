@@ -5,7 +5,7 @@ from headrace.api.train._averages import ExponentialMovingAverage
 from headrace.api.train._coordinator import Coordinator
 from headrace.api.train._examples import *  # noqa: F403
 from headrace.cluster.spec import ClusterSpec
-from headrace.formats.protos import message_class as _message_class
+from headrace.cluster.spec import proto_class as _proto_class
 from headrace.saving.checkpoint import Checkpoint, CheckpointOptions
 from headrace.saving.checkpoint_state import (
     checkpoints_iterator,
@@ -43,6 +43,6 @@ __all__ = [
 ]
 __all__ += _examples.__all__
 
-ClusterDef = _message_class("cluster", "ClusterDef")
-JobDef = _message_class("cluster", "JobDef")
-ServerDef = _message_class("cluster", "ServerDef")
+ClusterDef = _proto_class("ClusterDef")
+JobDef = _proto_class("JobDef")
+ServerDef = _proto_class("ServerDef")

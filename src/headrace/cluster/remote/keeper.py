@@ -6,7 +6,6 @@ import contextlib
 import os
 import pickle
 import pkgutil
-import select
 import shutil
 import signal
 import subprocess
@@ -14,18 +13,18 @@ import sys
 import tempfile
 import threading
 import traceback
+from multiprocessing.connection import wait
 from typing import Any
-
-import psutil
 
 from headrace.cluster.remote import network
 from headrace.core.errors import OpError, UnavailableError
 
 
 class Keeper:
-    """Calls the function "module:name" in a new process, and keeps what it returns alive there.
+    """Calls the function "module:name" in a new process, and keeps the list it returns alive there.
 
-    The function gets the path of a private folder and then the arguments.
+    The function gets the path of a private folder and then the arguments. Its children end with the
+    keeper, and so does any psutil.Process in the list.
     """
 
     def __init__(self, token: str, function: str, *arguments: Any) -> None:
@@ -42,12 +41,15 @@ class Keeper:
         pickle.dump((os.getpid(), function, (self.folder, *arguments)), self._process.stdin)
         self._process.stdin.flush()
 
-    def wait_until_ready(self) -> None:
-        """Returns once the function has, or raises what it raised."""
+    def wait_until_ready(self, unless: Any = None) -> None:
+        """Returns once the function has, or raises what it raised.
+
+        Gives up if the file `unless` can be read first.
+        """
         answer, limit = self._process.stdout, network.start_timeout()
         assert answer is not None
         failure: Exception | None = UnavailableError(f"Ray did not start within {limit:g} s.")
-        if select.select([answer], [], [], limit)[0]:
+        if answer in wait([answer, *([unless] if unless else [])], limit):  # type: ignore[list-item]
             try:
                 failure = pickle.load(answer)
             except EOFError:
@@ -72,11 +74,12 @@ def _main() -> None:
     answer = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     stopped = threading.Event()
+    kept: list[Any] = []
 
     def start() -> None:
-        kept = failure = None
+        failure = None
         try:
-            kept = pkgutil.resolve_name(name)(*arguments)
+            kept.extend(pkgutil.resolve_name(name)(*arguments))
         except OpError as error:
             failure = error
         except Exception:
@@ -84,21 +87,23 @@ def _main() -> None:
         answer.write(pickle.dumps(failure))
         # Linux ends Ray's processes with the thread that started them.
         threading.Event().wait()
-        del kept
 
     signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     threading.Thread(target=start, daemon=True).start()
     # The input closes when the parent ends, unless a fork of the parent still holds it.
     while os.getppid() == parent and not stopped.is_set():
-        if select.select([sys.stdin], [], [], 0.1)[0]:
+        if wait([0], 0.1):
             break
-    _end(folder=arguments[0])
+    _end(kept, folder=arguments[0])
 
 
-def _end(folder: str) -> None:
-    for child in psutil.Process().children(recursive=True):
+def _end(kept: list[Any], folder: str) -> None:
+    import psutil
+
+    processes = [item for item in kept if isinstance(item, psutil.Process)]
+    for process in (*processes, *psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):
-            child.kill()
+            process.kill()
     shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 

@@ -15,8 +15,6 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from headrace.cluster.spec import Task
 from headrace.core.errors import InvalidArgumentError, UnauthenticatedError, UnavailableError
 
@@ -107,6 +105,8 @@ def token(ips: Iterable[str]) -> str:
 
 def open_ports(pid: int) -> dict[int, int]:
     """The ports on which a process listens on every interface, each with its file descriptor."""
+    import psutil
+
     return {
         item.laddr.port: item.fd
         for item in psutil.Process(pid).net_connections("tcp")
@@ -119,6 +119,8 @@ def confine(pid: int, ip: str, spared: Container[int] = ()) -> None:
 
     Off loopback, Ray listens on every interface and has no setting against that.
     """
+    import psutil
+
     for port, number in open_ports(pid).items():
         if port in spared:
             continue

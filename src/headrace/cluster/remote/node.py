@@ -44,7 +44,7 @@ class _BareNode(Node):
             super().start_raylet(*arguments, **keywords)
 
 
-def start_head(folder: str, head: Address) -> Node:
+def start_head(folder: str, head: Address) -> list[Node]:
     """Starts a cluster. The settings given here hold for all of its processes."""
     silence = int(network.silence_timeout() * 1000)
     settings = {
@@ -56,6 +56,7 @@ def start_head(folder: str, head: Address) -> Node:
         "grpc_client_keepalive_timeout_ms": silence * 2 // 3,
         # After this time without the head, Ray would end the user's program without an exception.
         "gcs_rpc_server_reconnect_timeout_s": 1 << 30,
+        "worker_niceness": 0,
         "enable_worker_prestart": False,
         "prestart_worker_first_driver": False,
         "enable_metrics_collection": False,
@@ -69,12 +70,12 @@ def start_head(folder: str, head: Address) -> Node:
     return _start(folder, head.ip, head=True, **options)
 
 
-def start_node(folder: str, ip: str, head: Address) -> Node:
+def start_node(folder: str, ip: str, head: Address) -> list[Node]:
     """Adds this host to a cluster."""
     return _start(folder, ip, head=False, gcs_address=str(head))
 
 
-def _start(folder: str, ip: str, head: bool, **options: Any) -> Node:
+def _start(folder: str, ip: str, head: bool, **options: Any) -> list[Node]:
     logging.getLogger("ray").setLevel(logging.ERROR)
     # Ray would look for accelerators, and for some kinds that means asking a metadata address.
     kinds = set(accelerators.get_all_accelerator_resource_names()) - {"GPU"}
@@ -91,4 +92,4 @@ def _start(folder: str, ip: str, head: bool, **options: Any) -> Node:
     node = _BareNode(parameters, head=head, shutdown_at_exit=False)
     for (started,) in node.all_processes.values():
         network.confine(started.process.pid, ip)
-    return node
+    return [node]

@@ -9,10 +9,11 @@ import os
 import signal
 import threading
 import time
-from typing import Any
+from typing import Any, ClassVar
 
 import ray
 from ray._private import ray_constants
+from ray._private.authentication.authentication_utils import is_token_auth_enabled
 from ray._private.worker import global_worker
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -20,9 +21,21 @@ from headrace.cluster.remote import network
 from headrace.cluster.remote.keeper import Keeper, ray_environment
 from headrace.cluster.remote.network import Address
 from headrace.cluster.spec import ClusterSpec, Task, addresses_of
-from headrace.core.errors import InvalidArgumentError, UnauthenticatedError, UnavailableError
+from headrace.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 
 _NODE = "headrace.cluster.remote.node"
+# Held while this process leaves its cluster. A background thread takes it to call Ray safely.
+LEAVING = threading.Lock()
+
+
+class Membership:
+    # The head of the cluster that this process is in, if Headrace started that cluster.
+    head: ClassVar[Address | None] = None
 
 
 class Peers:
@@ -36,6 +49,7 @@ class Peers:
         self._own = own
         self._namespace = f"headrace-{hashlib.sha256(repr(cluster).encode()).hexdigest()[:16]}"
         if ray.is_initialized():
+            use_existing()
             return
         given = addresses_of(cluster)
         addresses = {task: network.resolve(given[task], task) for task in tasks}
@@ -51,7 +65,7 @@ class Peers:
 
     def spawn(self, role: str, cls: type, *arguments: Any, **options: Any) -> Any:
         """This task's actor for a role. It lives as long as the handle, and dies with the task."""
-        return spawn(self._namespace, f"{self._own}/{role}", cls, *arguments, **options)
+        return spawn_here(self._namespace, f"{self._own}/{role}", cls, *arguments, **options)
 
     def find(self, task: Task, role: str) -> Any:
         """Another task's actor, as soon as it has made one."""
@@ -63,6 +77,18 @@ class Peers:
             except ValueError:
                 time.sleep(0.05)
         raise UnavailableError(f"{task} did not join within {network.start_timeout():g} s.")
+
+
+def use_existing() -> None:
+    """Checks the cluster that the program has entered by itself."""
+    if not ray.is_initialized():
+        raise FailedPreconditionError("Call ray.init first, to choose the Ray cluster.")
+    hosts = {node["NodeManagerAddress"] for node in ray.nodes()}
+    if hosts != {network.LOOPBACK} and not is_token_auth_enabled():
+        raise UnauthenticatedError(
+            "Whoever can connect to this Ray cluster can run code on it. Start it, and this "
+            "program, with RAY_AUTH_MODE=token."
+        )
 
 
 def check_reachable(addresses: dict[Task, Address]) -> None:
@@ -86,16 +112,18 @@ def start(head: Address, task: Task, token: str) -> Address:
 def _enter(head: Address, ip: str, token: str, keeper: Keeper | None) -> None:
     if keeper is not None:
         keeper.wait_until_ready()
-        atexit.register(_if_not_forked, os.getpid(), keeper.stop)
     attach(head, ip, token, keeper.folder if keeper else None)
-    # Ray's own exit comes too late, when the node has gone, and sleeps for half a second.
+    # Ray's own exit would come too late, when the node has gone, and sleeps for half a second.
     atexit.unregister(ray.shutdown)
-    atexit.register(_if_not_forked, os.getpid(), ray.shutdown)
+    atexit.register(_leave, os.getpid(), keeper)
 
 
-def _if_not_forked(pid: int, action: Any) -> None:
+def _leave(pid: int, keeper: Keeper | None) -> None:
     if os.getpid() == pid:
-        action()
+        with LEAVING:
+            ray.shutdown()
+        if keeper is not None:
+            keeper.stop()
 
 
 def attach(head: Address, ip: str, token: str, folder: str | None) -> None:
@@ -121,23 +149,35 @@ def attach(head: Address, ip: str, token: str, folder: str | None) -> None:
         if threading.current_thread() is threading.main_thread() and on_sigterm is not None:
             signal.signal(signal.SIGTERM, on_sigterm)
     network.confine(os.getpid(), ip, open_before)
+    Membership.head = head
     # Ray prints each death of a process, and the program gets an exception for it anyway.
     global_worker.threads_stopped.set()
     global_worker.gcs_error_subscriber.close()
 
 
 def spawn(namespace: str, name: str, cls: type, *arguments: Any, **options: Any) -> Any:
-    """A named actor on this process's node. `options` are those of `ray.remote`."""
-    context = ray.get_runtime_context()
-    here = NodeAffinitySchedulingStrategy(context.get_node_id(), soft=False)
-    options = {"num_cpus": 0, "scheduling_strategy": here, **options}
-    actor = ray.remote(cls).options(name=name, namespace=namespace, **options).remote(*arguments)
-    actor.__ray_call__.remote(_confine_actor, global_worker.node_ip_address)
+    """A named actor, which dies with this process. `options` are those of `ray.remote`."""
+    return ray.remote(cls).options(name=name, namespace=namespace, **options).remote(*arguments)
+
+
+def spawn_here(namespace: str, name: str, cls: type, *arguments: Any, **options: Any) -> Any:
+    """A named actor on this process's node."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    actor = spawn(namespace, name, cls, *arguments, num_cpus=0, scheduling_strategy=here, **options)
+    if Membership.head is not None:
+        actor.__ray_call__.remote(_confine_actor, global_worker.node_ip_address)
     return actor
 
 
 def _confine_actor(actor: Any, ip: str) -> None:
     network.confine(os.getpid(), ip)
+
+
+def wait_until_placed(actor: Any, task: Task, patience: float) -> None:
+    ready = actor.__ray_ready__.remote()
+    if not ray.wait([ready], timeout=patience)[0]:
+        raise UnavailableError(f"Ray found no room for {task} within {patience:g} s.")
+    result(ready, task)
 
 
 def result(reference: Any, task: Task) -> Any:

@@ -1,0 +1,147 @@
+"""The cluster that this process is the client of, and changes to it."""
+
+from __future__ import annotations
+
+import json
+import threading
+import uuid
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import ray
+
+from headrace.cluster.remote import network, runtime
+from headrace.cluster.remote.device import RemoteDevice
+from headrace.cluster.remote.network import Address
+from headrace.cluster.remote.server import Invitation
+from headrace.cluster.remote.worker import ACTOR_NAME, Worker
+from headrace.cluster.resolvers import ON_RAY
+from headrace.cluster.spec import ClusterSpec, Task, addresses_of
+from headrace.core.errors import FailedPreconditionError, UnavailableError
+from headrace.devices.table import table
+
+
+class _Member(NamedTuple):
+    address: str
+    device: RemoteDevice
+    invitation: Invitation | None
+
+
+class Client:
+    def __init__(self) -> None:
+        self._members: dict[Task, _Member] = {}
+        self._lock = threading.RLock()
+
+    def connect(self, cluster: ClusterSpec, own: Task) -> None:
+        """Makes the cluster's tasks the remote devices of this process, which is the task `own`.
+
+        A task that is alive at the same address as before keeps all that it holds.
+        """
+        wanted = addresses_of(cluster)
+        own_address = wanted.pop(own, None)
+        with self._lock:
+            for task, member in list(self._members.items()):
+                if wanted.get(task) != member.address or not member.device.answers():
+                    self._remove(task)
+            new = {task: address for task, address in wanted.items() if task not in self._members}
+            self._add(_enlist(new, network.start_timeout(), own, own_address))
+            table.rename_task(str(own))
+
+    def device(self, task: Task) -> RemoteDevice | None:
+        """The task's present device, which may be lost; None if the cluster has no such task."""
+        member = self._members.get(task)
+        return member and member.device
+
+    def tasks(self, job: str) -> list[Task]:
+        return sorted(task for task in list(self._members) if task.job == job)
+
+    def revive(self, device: RemoteDevice, patience: float) -> None:
+        """Replaces a lost device by a new, empty one at its address, or raises UnavailableError."""
+        if (
+            member := self._members.get(task := device.task)
+        ) is None or member.device is not device:
+            return
+        _close(member)
+        found = _enlist({task: member.address}, patience, task, None)
+        with self._lock:
+            if self._members.get(task) is member:
+                self._add(found)
+            else:
+                _close(found[task])
+
+    def _add(self, members: Mapping[Task, _Member]) -> None:
+        for task, member in members.items():
+            if task in self._members:
+                self._remove(task)
+            self._members[task] = member
+            table.register(member.device)
+
+    def _remove(self, task: Task) -> None:
+        member = self._members.pop(task)
+        table.unregister(member.device)
+        _close(member)
+
+
+def _close(member: _Member) -> None:
+    member.device.close()
+    if member.invitation is not None:
+        member.invitation.close()
+
+
+def _enlist(
+    tasks: Mapping[Task, str], patience: float, own: Task, own_address: str | None
+) -> dict[Task, _Member]:
+    """Gets an actor for every one of the tasks, or for none. They start side by side."""
+    namespaces = {task: f"headrace-{uuid.uuid4().hex}" for task in tasks}
+    placed = {task: address for task, address in tasks.items() if address.startswith(ON_RAY)}
+    served = {task: network.resolve(tasks[task], task) for task in tasks if task not in placed}
+    actors = {}
+    if placed:
+        runtime.use_existing()
+    for task, address in placed.items():
+        options = json.loads(address.removeprefix(ON_RAY))
+        actors[task] = runtime.spawn(namespaces[task], ACTOR_NAME, Worker, **options)
+    with ExitStack() as undo:
+        token = network.token(address.ip for address in served.values()) if served else ""
+        invitations = {}
+        for task, target in served.items():
+            invitations[task] = Invitation(target, task, token, patience)
+            undo.callback(invitations[task].close)
+        if invitations:
+            outward = Address(next(iter(invitations.values())).own_ip, 0)
+            address = network.resolve(own_address, own) if own_address else outward
+            head = _head(address, own, served, token)
+        for task, invitation in invitations.items():
+            invitation.send(head, namespaces[task])
+        for task, invitation in invitations.items():
+            invitation.wait_until_accepted()
+            actors[task] = _actor_in(namespaces[task], task)
+        for task in placed:
+            runtime.wait_until_placed(actors[task], task, patience)
+        undo.pop_all()
+    return {
+        task: _Member(address, RemoteDevice(task, actors[task]), invitations.get(task))
+        for task, address in tasks.items()
+    }
+
+
+def _head(address: Address, own: Task, served: dict[Task, Address], token: str) -> Address:
+    """The head of this process's cluster, which is started at the address if there is none."""
+    if runtime.Membership.head is None and ray.is_initialized():
+        raise FailedPreconditionError(
+            "This process has called ray.init, so it cannot start a cluster for servers to join. "
+            "Place the tasks on that Ray cluster with a RayClusterResolver."
+        )
+    runtime.check_reachable({own: runtime.Membership.head or address, **served})
+    return runtime.Membership.head or runtime.start(address, own, token)
+
+
+def _actor_in(namespace: str, task: Task) -> object:
+    try:
+        return ray.get_actor(ACTOR_NAME, namespace)
+    except ValueError:
+        raise UnavailableError(f"{task} died as it joined.") from None
+
+
+client = Client()
