@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace
+from headrace.compiler.segment import Segment
 from parity import assert_same
 
 
@@ -78,3 +79,31 @@ def test_compiled_running_totals_of_any_length(exclusive, reverse):
     for length in 5, 7, 8, 9, 1, 0:
         x = rng.integers(-9, 9, (3, length))
         np.testing.assert_array_equal(compiled(x), totals(x))
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_running_totals_of_a_histogram_are_compiled_and_never_decrease(exclusive, reverse, axis):
+    rng = np.random.default_rng(0)
+    totals = headrace.function(lambda x: headrace.cumsum(x, axis, exclusive, reverse))
+    x = (10 ** rng.uniform(-6, 3, (5, 200)) * rng.integers(2, size=(5, 200))).astype(np.float32)
+    result = totals(x).numpy()
+    expected = headrace.cumsum(x.astype(np.float64), axis, exclusive, reverse)
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
+    assert (np.diff(result, axis=axis) * (-1 if reverse else 1) >= 0).all()
+    assert totals.get_concrete_function(x).graph.run.is_one_region
+
+
+def test_a_crop_at_any_offset_compiles_what_follows_once(monkeypatch):
+    @headrace.function
+    def cropped(x, fractions):
+        top, left = headrace.unstack(headrace.cast(fractions * 4, headrace.int32))
+        return x[top : top + 3, left : left + 3] * 2
+
+    x = np.arange(36.0).reshape(6, 6)
+    cropped(x, np.zeros(2))
+    monkeypatch.delattr(Segment, "_compile")
+    for top, left in np.ndindex(4, 4):
+        result = cropped(x, np.array([top, left]) / 4)
+        np.testing.assert_array_equal(result, x[top : top + 3, left : left + 3] * 2)

@@ -85,10 +85,14 @@ class Program:
         """The operation that got stuck may start a region, once its inputs have values."""
         with self._splitting:
             if self._pieces[piece.start] is piece:
-                cut = piece.start + max(count, 1)
-                if cut < piece.end:
-                    self._add_piece(cut, piece.end, native=True)
-                self._add_piece(piece.start, cut, native=count > 0)
+                stuck = piece.start + count
+                rest = stuck + (count == 0 or _slices_at_an_offset(self._operations[stuck]))
+                if rest < piece.end:
+                    self._add_piece(rest, piece.end, native=True)
+                if stuck < rest:
+                    self._add_piece(stuck, rest, native=False)
+                if count:
+                    self._add_piece(piece.start, stuck, native=True)
 
     def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
         if (whole := self._whole) is not None:
@@ -134,6 +138,11 @@ class Program:
         for tensor in tensors:
             if self._last_use.get(id(tensor), -1) < time:
                 values.pop(id(tensor), None)
+
+
+def _slices_at_an_offset(operation: Operation) -> bool:
+    """On the host this is a view. A region that began with it would have variants by offset."""
+    return operation.type == "StridedSlice" and operation.inputs[1].spec.constant is None
 
 
 def _may_be_native(operation: Operation) -> bool:
