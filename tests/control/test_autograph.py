@@ -500,3 +500,24 @@ def test_to_graph_and_to_code():
         )
     with pytest.raises(ValueError, match="source"):
         tf.autograph.to_graph(len)
+
+
+def test_a_librarys_function_is_converted_only_when_it_is_the_one_decorated():
+    def program(tf):
+        def total(dataset):
+            result = 0
+            for x in dataset:
+                result += x
+            return result
+
+        total.__module__ = "keras.src.example"
+        return tf.function(total)(tf.data.Dataset.from_tensor_slices([1, 2, 3]))
+
+    def magnitude(x):
+        return x if x > 0 else -x
+
+    assert program(tf) == 6
+    magnitude.__module__ = "keras.src.example"
+    with pytest.raises(TypeError, match="cannot branch"):
+        tf.function(lambda x: magnitude(x))(tf.constant(1))
+    assert_same(program)

@@ -366,3 +366,12 @@ def test_a_one_shot_iterator_keeps_its_place(reference, tmp_path):
         v1.saved_model.simple_save(session, str(tmp_path), {"step": step}, {"y": item * step})
     serve = headrace.saved_model.load(tmp_path).signatures["serving_default"]
     assert [int(serve(step=2)["y"]) for _ in range(3)] == [0, 2, 4]
+
+
+def test_a_function_that_was_never_traced_says_so(systems, tmp_path):
+    saver, loader = systems
+    model = saver.Module()
+    model.double = saver.function(lambda x: x + x)
+    saver.saved_model.save(model, str(tmp_path))
+    with pytest.raises(ValueError, match="zero restored functions"):
+        loader.saved_model.load(str(tmp_path)).double(loader.constant(1))

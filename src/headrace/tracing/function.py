@@ -172,9 +172,15 @@ class Function(GraphCallable):
             inputs += trace_type.tensors_of(part, value, f"{self.name}'s argument {name}")
         return self._trace_for(template, inputs), inputs
 
-    def _declared_arguments(self) -> Arguments:
+    def check_input_signature(self) -> None:
+        """Raises unless the specs suit the parameters, of which a first named `self` takes none."""
+        if self.input_signature is not None:
+            is_method = [*self._parameters.signature.parameters][:1] == ["self"]
+            self._declared_arguments(*[None] * is_method)
+
+    def _declared_arguments(self, *leading: Any) -> Arguments:
         try:
-            return self._parameters.bind(self.input_signature or (), {})
+            return self._parameters.bind((*leading, *(self.input_signature or ())), {})
         except TypeError as error:
             raise TypeError(f"The input_signature does not suit {error}") from None
 
@@ -220,7 +226,7 @@ class Function(GraphCallable):
     def _traceable(self) -> Callable[..., Any]:
         if not self._options.autograph:
             return self.python_function
-        return converted(self.python_function, self._options.autograph_options)
+        return converted(self.python_function, self._options.autograph_options, requested=True)
 
     def _keep(self, key: tuple[Graph | None, Node], concrete: ConcreteFunction) -> None:
         """Stores a trace until one of the objects that it was made for is gone."""

@@ -24,7 +24,7 @@ class AliasImporter(NamespaceImporter):
         return super().find_spec(name, path, target)
 
     def resolve(self, parts: Sequence[str]) -> Any:
-        if parts[0] in ("python", "compiler"):
+        if parts[0] in ("python", "compiler", "core"):
             return _private().module(".".join(parts))
         return super().resolve(parts)
 

@@ -25,6 +25,8 @@ _RENAMED = {
 }
 _NAMES = _RENAMED | {
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_OWN}dynamic_update_slice",
+    "core.util.event_pb2.Event": "headrace.formats.events:Event",
+    "python.eager.context._reset_context": "headrace.api.config._devices:reset",
     "python.eager.context.async_wait": f"{_OWN}async_wait",
     "python.eager.context.context": f"{_OWN}Context",
     "python.framework.config.disable_op_determinism": f"{_OWN}disable_op_determinism",
@@ -35,6 +37,7 @@ _NAMES = _RENAMED | {
     f"{_CSR}.csr_sparse_matrix_to_sparse_tensor": f"{_OWN}from_sparse_matrix",
     f"{_CSR}.sparse_matrix_sparse_mat_mul": f"{_OWN}sparse_product",
     f"{_CSR}.sparse_tensor_to_csr_sparse_matrix": "headrace.composites.sparse:SparseTensor",
+    "python.lib.io.tf_record.tf_record_iterator": "headrace.api.compat.v1.io:tf_record_iterator",
     "python.ops.math_ops.is_nan": "headrace.api.math:is_nan",
     "python.trackable.data_structures.ListWrapper": "headrace.core.trackable:ListWrapper",
     "python.trackable.data_structures._DictWrapper": "headrace.core.trackable:DictWrapper",
@@ -44,9 +47,9 @@ _NAMES = _RENAMED | {
 @cache
 def module(path: str) -> ModuleType:
     """The module `tensorflow.<path>`, whose names load on first use."""
-    if path == "compiler":
+    if path in ("compiler", "core"):
         # Python binds a submodule in its parent, where any other module would hide our own room.
-        return import_module("headrace.compiler")
+        return import_module(f"headrace.{path}")
     if not any(name.startswith(f"{path}.") for name in _NAMES):
         raise not_implemented(f"tensorflow.{path}")
     made = ModuleType(f"tensorflow.{path}")

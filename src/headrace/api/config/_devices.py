@@ -78,6 +78,13 @@ def set_logical_device_configuration(
     _configurations[device] = settings
 
 
+def reset() -> None:
+    """Goes back to one logical CPU, which may be divided anew. Keras' tests do this."""
+    _configurations.clear()
+    table.set_cpu_count(1)
+    table.is_in_use = False
+
+
 def get_soft_device_placement() -> bool:
     """Whether an op that asks for a device that its task lacks runs on that task's CPU."""
     return table.is_soft

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from headrace.tracing.function import Function, Options
@@ -42,4 +41,10 @@ def function(
         experimental_autograph_options,
         reduce_retracing or bool(experimental_relax_shapes),
     )
-    return partial(Function, options=options) if func is None else Function(func, options)
+
+    def decorate(python_function: Callable[..., Any]) -> Function:
+        made = Function(python_function, options)
+        made.check_input_signature()
+        return made
+
+    return decorate if func is None else decorate(func)

@@ -146,6 +146,11 @@ class LoadedFunction(Function):
     def _match(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[ConcreteFunction, list[Tensor]]:
+        if not self.concrete_functions:
+            raise ValueError(
+                f"{self.name} has zero restored functions, because it was never traced before the "
+                "model was saved. Call it before saving, or give it an input_signature."
+            )
         given = self._parameters.bind(args, kwargs)
         values = dict(zip(given.names, given.values, strict=True))
         fitting, refusals = [], []

@@ -21,10 +21,12 @@ from headrace.tracing.autograph.rewrite import RUNTIME, rewrite
 from headrace.tracing.autograph.source import compile_like, find_definition
 from headrace.tracing.autograph.staging import LoopOptions
 
-# Packages whose functions never branch on a tensor in Python.
-_LIBRARIES = frozenset(
-    {"headrace", "tensorflow", "keras", "tf_keras", "numpy", "scipy", "pandas", "matplotlib"}
-    | {"ml_dtypes", "google", "absl", "pytest", "_pytest", "IPython"}
+# Packages whose functions are not expected to branch on a tensor in Python.
+_OWN = frozenset({"headrace", "tensorflow"})
+_LIBRARIES = (
+    _OWN
+    | {"keras", "tf_keras", "numpy", "scipy", "pandas", "matplotlib", "ml_dtypes"}
+    | {"google", "absl", "pytest", "_pytest", "IPython"}
 )
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -110,12 +112,13 @@ class Runtime:
         return convert(callee, self.options) if self.options.recursive else callee
 
 
-def converted(function: Any, features: Any = None) -> Any:
+def converted(function: Any, features: Any = None, *, requested: bool = False) -> Any:
     """A callable that does the same, and whose control flow also works on symbolic tensors.
 
-    Libraries' functions, generators, classes and functions without source come back as they are.
+    Generators, classes and functions without source come back as they are. So do libraries'
+    functions, unless `requested` says that the user has singled this one out.
     """
-    return convert(function, Options.of(features))
+    return convert(function, Options.of(features), _OWN if requested else _LIBRARIES)
 
 
 def calls_back(parameter: str) -> Callable[[Any], Any]:
@@ -139,34 +142,33 @@ def _converting_callback(function: FunctionType, options: Options) -> Any:
     return call
 
 
-def convert(callee: Any, options: Options) -> Any:
+def convert(callee: Any, options: Options, spared: frozenset[str] = _LIBRARIES) -> Any:
     if isinstance(callee, FunctionType):
-        return _convert_function(callee, options)
+        return _convert_function(callee, options, spared)
     if isinstance(callee, MethodType):
-        function = convert(callee.__func__, options)
+        function = convert(callee.__func__, options, spared)
         return callee if function is callee.__func__ else MethodType(function, callee.__self__)
     if type(callee) is functools.partial:
-        return functools.partial(convert(callee.func, options), *callee.args, **callee.keywords)
-    if not isinstance(callee, type):
-        call = (
-            inspect.getattr_static(type(callee), "__call__", None)
-            if _is_users(type(callee))
-            else None
-        )
+        function = convert(callee.func, options, spared)
+        return functools.partial(function, *callee.args, **callee.keywords)
+    if not isinstance(callee, type) and _package(type(callee)) not in _LIBRARIES:
+        call = inspect.getattr_static(type(callee), "__call__", None)
         if isinstance(call, FunctionType):
-            return MethodType(_convert_function(call, options), callee)
+            return MethodType(convert(call, options), callee)
     return callee
 
 
-def _is_users(definition: Any) -> bool:
+def _package(definition: Any) -> str:
     """A library's wrapper around a user's function counts as the user's, whose module it takes."""
-    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+    return str(definition.__module__).partition(".")[0]
 
 
-def _convert_function(function: FunctionType, options: Options) -> FunctionType:
+def _convert_function(
+    function: FunctionType, options: Options, spared: frozenset[str]
+) -> FunctionType:
     if hasattr(function, _CALLBACK):
         return _converting_callback(function, options)
-    if not _is_users(function) or hasattr(function, EXEMPT):
+    if _package(function) in spared or hasattr(function, EXEMPT):
         return function
     if (conversion := _cached(function)) is None:
         return function
