@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint parity emulators
+.PHONY: demo test lint parity emulators clusters
 
 demo: $(VENV)/has-demo
 	$(BIN)/headrace run examples/digits.py
@@ -19,10 +19,14 @@ lint: $(VENV)/has-lint
 
 parity: $(VENV)/has-parity
 
-# Cloud clients look for credentials on the network, so these tests get one with only loopback.
+# Cloud clients and Ray look for credentials on the network, so these tests get only loopback.
+ISOLATED = unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' isolated
+
 emulators: $(VENV)/has-test $(VENV)/has-emulators
-	unshare --net --map-root-user sh -c \
-		'ip link set lo up && $(BIN)/pytest -q tests/io/test_filesystem.py -m emulated'
+	$(ISOLATED) $(BIN)/pytest -q tests/io/test_filesystem.py -m emulated
+
+clusters: $(VENV)/has-test $(VENV)/has-ray $(VENV)/has-mpi
+	$(ISOLATED) $(BIN)/pytest -q tests/cluster -m cluster
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,9 +1,7 @@
 """A fresh directory on each filesystem. The cloud ones are emulators, served on loopback."""
 
-import os
 import shutil
 import socket
-import struct
 import subprocess
 import sys
 import uuid
@@ -15,30 +13,6 @@ import headrace as tf
 from headrace.capi.building import write_headers
 
 BUCKET = "headrace"
-
-
-def interfaces_that_are_up() -> list[str]:
-    fcntl = pytest.importorskip("fcntl")
-    get_flags, is_up = 0x8913, 1
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-
-        def flags(name: str) -> int:
-            reply = fcntl.ioctl(probe, get_flags, struct.pack("40s", name.encode()))
-            return struct.unpack_from("H", reply, 16)[0]
-
-        return [name for _, name in socket.if_nameindex() if flags(name) & is_up]
-
-
-@pytest.fixture(scope="session")
-def isolated():
-    """Cloud clients contact metadata services by default, so they may run only with no way out."""
-    if sys.platform != "linux" or interfaces_that_are_up() != ["lo"]:
-        pytest.skip("loopback must be the only interface that is up; use `make emulators`")
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.upper().endswith("_PROXY") or name.startswith(("AWS_", "GOOGLE_")):
-                patch.delenv(name)
-        yield patch
 
 
 def free_port() -> int:
