@@ -5,6 +5,7 @@ import pytest
 
 import headrace as tf
 from headrace.formats import examples
+from headrace.pipeline import parsing
 from parity import assert_same, assert_same_error, assert_same_result
 
 KINDS = {"x": "float_list", "n": "int64_list", "t": "bytes_list"}
@@ -306,3 +307,64 @@ def test_sparse_tensors_as_strings():
         return tf.io.serialize_sparse(x), rows, tf.io.deserialize_many_sparse(rows, tf.float32, 2)
 
     assert_same_result(program)
+
+
+def every_kind(tf):
+    return {
+        "x": tf.io.FixedLenSequenceFeature([], tf.float32, True),
+        "n": tf.io.VarLenFeature(tf.int64),
+        "n0": tf.io.FixedLenFeature([2], tf.int64, [4, 5]),
+        "t0": tf.io.FixedLenFeature([], tf.string, b"none\0"),
+        "t": tf.io.RaggedFeature(tf.string),
+        "n1": tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64),
+    }
+
+
+def test_a_mapped_function_parses_many_records_at_once(monkeypatch):
+    records, sizes, parse_each = random_records(3, 70), [], parsing.parse_each
+
+    def counting(records, *args, **kwargs):
+        sizes.append(len(records))
+        return parse_each(records, *args, **kwargs)
+
+    def program(tf, records=records):
+        def parse(number, record):
+            found = tf.io.parse_single_example(record, every_kind(tf))
+            return number, found, tf.sparse.to_dense(found["n"]) // 2
+
+        dataset = tf.data.Dataset.from_tensor_slices(records).enumerate()
+        return list(dataset.map(parse, num_parallel_calls=2).ignore_errors())
+
+    monkeypatch.setattr(parsing, "parse_each", counting)
+    assert_same_result(program)
+    assert sum(sizes) == 70 and len(sizes) < 5
+    assert_same_result(lambda tf: program(tf, [*records[:40], b"\xff", example(n0=[1]), *records]))
+
+
+def test_a_saved_position_keeps_the_records_parsed_ahead(tmp_path):
+    def parse(record):
+        return tf.io.parse_single_example(record, every_kind(tf))["n"].values
+
+    dataset = tf.data.Dataset.from_tensor_slices([example(n=[n] * (n % 3)) for n in range(99)])
+    first, second = (iter(dataset.map(parse)) for _ in range(2))
+    for _ in range(9):
+        next(first)
+    tf.train.Checkpoint(data=second).read(tf.train.Checkpoint(data=first).write(f"{tmp_path}/a"))
+    assert [x.numpy().tolist() for x in second] == [[n] * (n % 3) for n in range(9, 99)]
+
+
+def test_tensorflows_dataset_of_parsed_examples_runs_here(reference, tmp_path):
+    def parsed(tf):
+        batches = tf.data.Dataset.from_tensor_slices(random_records(4, 7)).batch(4)
+        return batches.apply(tf.data.experimental.parse_example_dataset(every_kind(tf), 2))
+
+    def last_batch():
+        *_, last = (iterator.get_next() for iterator in [iter(parsed(reference))] * 2)
+        return last
+
+    function = reference.function(last_batch, input_signature=[], autograph=False)
+    assert "ParseExampleDatasetV2" in str(function.get_concrete_function().graph.as_graph_def())
+    module = reference.Module()
+    module.last_batch = function
+    reference.saved_model.save(module, str(tmp_path))
+    assert_same_result(lambda tf: tf.saved_model.load(str(tmp_path)).last_batch())

@@ -19,6 +19,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.rows import lengths_of, lengths_of_all, ranges, splits_of
 from headrace.core.spec import Array
 
 KINDS = {dtypes.string: "bytes_list", dtypes.float32: "float_list", dtypes.int64: "int64_list"}
@@ -145,7 +146,7 @@ class _Batch:
     def __init__(self, records: Sequence[bytes]) -> None:
         self.data = b"".join(records)
         self.bytes = np.frombuffer(self.data, np.uint8)
-        lengths = _lengths(records)
+        lengths = lengths_of_all(records)
         self.ends = lengths.cumsum()
         self.starts = self.ends - lengths
 
@@ -228,8 +229,7 @@ class _Batch:
             if dtype is dtypes.string:
                 values, sizes = _strings(self._slices(starts, ends), sizes, listed)
             else:
-                packed = np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
-                values, sizes = _numbers(packed, sizes, dtype)
+                values, sizes = _numbers(self._joined(starts, ends), sizes, dtype)
             found.append(Column(values, sizes, present))
         return found
 
@@ -277,6 +277,12 @@ class _Batch:
         """An array whose element i is the bytes from offset i on."""
         count = len(self.data) - np.dtype(dtype).itemsize + 1
         return np.ndarray(count, dtype, self.data, strides=(1,))
+
+    def _joined(self, starts: Array, ends: Array) -> Array:
+        """The bytes of the spans. Slicing one costs as much as gathering 32 bytes."""
+        if (lengths := ends - starts).sum() < 32 * len(lengths):
+            return self.bytes.take(ranges(starts, lengths))
+        return np.frombuffer(bytearray().join(self._slices(starts, ends)), np.uint8)
 
     def _slices(self, starts: Array, ends: Array) -> list[bytes]:
         data = self.data
@@ -341,10 +347,6 @@ def _columns_if_alike(records: Sequence[bytes], wanted: Wanted) -> list[Column] 
     return found
 
 
-def _lengths(texts: Sequence[bytes]) -> Array:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
-
-
 def _strings(texts: list[bytes], counts: Array, listed: bool) -> tuple[Array, Array]:
     if listed:
         texts, counts = _items(texts)
@@ -362,11 +364,11 @@ def _items(messages: Sequence[bytes]) -> tuple[list[bytes], Array]:
         items = message_class("example", "BytesList").FromString(b"".join(messages)).value[:]
     except DecodeError:
         raise _Irregular from None
-    lengths, limits = _lengths(items), np.append(0, _lengths(messages).cumsum())
-    offsets = np.append(0, (2 + _WIDER.searchsorted(lengths, "right") + lengths).cumsum())
+    lengths, limits = lengths_of_all(items), splits_of(lengths_of_all(messages))
+    offsets = splits_of(2 + _WIDER.searchsorted(lengths, "right") + lengths)
     splits = offsets.searchsorted(limits)
     _require(offsets.take(splits, mode="clip") == limits)
-    return items, splits[1:] - splits[:-1]
+    return items, lengths_of(splits)
 
 
 def _numbers(packed: Array, lengths: Array, dtype: DType) -> tuple[Array, Array]:
@@ -377,14 +379,14 @@ def _numbers(packed: Array, lengths: Array, dtype: DType) -> tuple[Array, Array]
     is_last = packed < 0x80
     if is_last.all():
         return packed.astype(np.int64), lengths
-    limits = lengths.cumsum()
-    _require(is_last[limits[lengths > 0] - 1])
+    splits = splits_of(lengths)
+    _require(is_last[splits[1:][lengths > 0] - 1])
     lasts = is_last.nonzero()[0]
     firsts = np.append(0, lasts[:-1] + 1)
     values, (longer,) = (packed[firsts] & 0x7F).astype(np.int64), (firsts < lasts).nonzero()
     for place in range(1, 11):
         if not longer.size:
-            return values, np.diff(lasts.searchsorted(np.append(0, limits)))
+            return values, lengths_of(lasts.searchsorted(splits))
         byte = packed[firsts[longer] + place]
         values[longer] |= (byte & 0x7F).astype(np.int64) << 7 * place
         longer = longer[byte >= 0x80]

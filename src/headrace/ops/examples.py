@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,20 @@ import numpy as np
 from headrace.core.dtypes import INDEX, DType, as_dtype
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import composite_op, host_op
+from headrace.core.rows import (
+    as_indices,
+    longest,
+    nested_coordinates,
+    padded,
+    ranges,
+    rows_of,
+    splits_of,
+)
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, differ, dims_of
 from headrace.core.tensor import Tensor
 from headrace.formats import examples
 from headrace.formats.examples import Column
-from headrace.ops.rows import as_indices, longest, nested_coordinates, padded, splits_of
 
 Types = Sequence[DType]
 Shapes = Sequence[TensorShape]
@@ -34,7 +42,7 @@ def _types_of(defaults: Sequence[Array]) -> list[DType]:
     return [as_dtype(default.dtype) for default in defaults]
 
 
-def _transposed(rows: Iterable[Sequence[Array]], width: int) -> list[Sequence[Array]]:
+def _transposed(rows: Iterable[Sequence[Any]], width: int) -> list[Sequence[Any]]:
     return list(zip(*rows, strict=True)) or [()] * width
 
 
@@ -51,19 +59,22 @@ def _refuse(
         )
 
 
-def _padded(values: Array, counts: Array, padding: Any, inner: Sequence[int]) -> Array:
-    """Rows of `counts` items of shape `inner`, made as long as the longest."""
-    return padded(values.reshape(counts.sum(), *inner), counts, longest(counts), padding)
+def _items(column: Column, key: bytes, inner: Sequence[int], names: Array) -> tuple[Array, Array]:
+    """The values as items of shape `inner`, and how many each record has."""
+    values, counts, _ = column
+    stride = math.prod(inner)
+    wrong = counts % stride != 0 if stride else counts != 0
+    _refuse(key, wrong, names, f"needs a multiple of {stride} values", counts)
+    counts = counts // max(stride, 1)
+    return values.reshape(counts.sum(), *inner), counts
 
 
 def _dense(column: Column, key: bytes, default: Array, shape: TensorShape, names: Array) -> Array:
     values, counts, present = column
     sizes = shape.as_list()
     if sizes and sizes[0] is None:
-        stride = math.prod(sizes[1:])
-        wrong = counts % stride != 0 if stride else counts != 0
-        _refuse(key, wrong, names, f"needs a multiple of {stride} values", counts)
-        return _padded(values, counts // max(stride, 1), default.reshape(()), sizes[1:])
+        values, counts = _items(column, key, sizes[1:], names)
+        return padded(values, counts, longest(counts), default.reshape(()))
     size = math.prod(sizes)
     if np.count_nonzero(counts != size):
         fault = f"needs {size} values for the shape {shape}"
@@ -184,6 +195,42 @@ def parse_example(
     return _features(columns, serialized, names, num_sparse, dense_keys, defaults, dense_shapes)
 
 
+def parse_each(
+    records: Array, *inputs: Any, num_sparse: int, dense_shapes: Shapes, **types: Types
+) -> list[tuple[Array, ...]]:
+    """For each of a vector of records, the flat outputs of ParseExampleV2 for that one alone."""
+    names, sparse_keys, dense_keys, ragged_keys, defaults = inputs
+    wanted = _wanted(
+        (sparse_keys, types["sparse_types"]),
+        (dense_keys, _types_of(defaults)),
+        (ragged_keys, types["ragged_value_types"]),
+    )
+    rest = iter(examples.columns(records.tolist(), wanted))
+
+    def owned(values: Array, counts: Array) -> list[Array]:
+        """A view that stayed in a shuffle's buffer would keep all the records in memory."""
+        return list(map(np.ndarray.copy, rows_of(values, splits_of(counts))))
+
+    sparse = [
+        (owned(ranges(0, counts)[:, None], counts), owned(values, counts), list(counts[:, None]))
+        for values, counts, _ in islice(rest, num_sparse)
+    ]
+    dense = []
+    for key, default, shape in zip(dense_keys.flat, defaults, dense_shapes, strict=True):
+        column = next(rest)
+        if shape.is_fully_defined():
+            rows = _dense(column, key, default, shape, names)
+            dense.append([rows[row, ...].copy() for row in range(len(rows))])
+        else:
+            dense.append(owned(*_items(column, key, shape.as_list()[1:], names)))
+    ragged = [
+        (owned(values, counts), list(np.outer(counts, [0, 1]).astype(dtype.numpy)))
+        for (values, counts, _), dtype in zip(rest, types["ragged_split_types"], strict=True)
+    ]
+    outputs = chain(*_transposed(sparse, 3), dense, *_transposed(ragged, 2))
+    return list(zip(*outputs, strict=True))
+
+
 @parse_example.without_gradient().shape
 def _parse_example_shape(
     serialized: Spec,
@@ -282,7 +329,8 @@ def _dense_steps(
         wrong = np.zeros(len(lengths), bool)
         wrong[np.arange(len(lengths)).repeat(lengths)[uneven]] = True
         _refuse(key, wrong, names, f"needs {math.prod(sizes)} values at each step")
-    return _padded(steps.values, lengths, b"" if steps.values.dtype == object else 0, sizes)
+    values = steps.values.reshape(len(steps.counts), *sizes)
+    return padded(values, lengths, longest(lengths), b"" if values.dtype == object else 0)
 
 
 @host_op(

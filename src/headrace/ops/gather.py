@@ -13,6 +13,7 @@ from headrace.core.dtypes import ALL, BOOL, INDEX, NUMBERS
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import core_op, host_op
 from headrace.core.registry import HOOKS, OPS
+from headrace.core.rows import as_indices
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_axis, merge_dims, unknown_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, scatter
@@ -151,7 +152,10 @@ def _gather_nd_gradient(
 @host_op("Where(input: T) -> index: int64", T=NUMBERS | BOOL)
 def where(x: Array) -> Array:
     """A row of coordinates for each element that is not zero."""
-    return np.argwhere(x)
+    (places,) = x.ravel().nonzero()
+    if x.ndim < 2:
+        return places[:, None][:, : x.ndim]
+    return as_indices(np.unravel_index(places, x.shape))
 
 
 where.without_gradient().shape(lambda x: (UNKNOWN, UNKNOWN if x.rank is None else x.rank))

@@ -13,9 +13,9 @@ import numpy as np
 
 from headrace.core.dtypes import BOOL, NUMBERS, STRING
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.rows import grouped, lengths_of_all
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
-from headrace.ops.rows import grouped
-from headrace.ops.text import items, lengths_of_all, mapped, mapped_once, packed, row_bytes, text_op
+from headrace.ops.text import items, mapped, mapped_once, packed, row_bytes, text_op
 
 _LOW_64 = (1 << 64) - 1
 # From this many strings of one length, NumPy hashes them together sooner than Python does singly.

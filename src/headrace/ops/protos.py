@@ -12,9 +12,9 @@ import numpy as np
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.errors import DataLossError, InvalidArgumentError
 from headrace.core.op import host_op
+from headrace.core.rows import lengths_of_all, longest, padded
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, merge_dims
-from headrace.ops.rows import longest, padded
-from headrace.ops.text import items, lengths_of_all, packed, raw
+from headrace.ops.text import items, packed, raw
 
 
 def _check_count(field_names: Sequence[str], others: Sequence[Any]) -> None:

@@ -13,11 +13,11 @@ from headrace.core.dtypes import BOOL, INDEX, NUMBERS, REALS, STRING, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op, host_op
 from headrace.core.registry import OPS
+from headrace.core.rows import lengths_of, run_splits
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, differ
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, scatter
 from headrace.ops.arguments import axis_of, scalar_of, spliced
-from headrace.ops.rows import lengths_of, run_splits
 from headrace.ops.sizes import shape_of, size_along
 from headrace.ops.text import row_bytes
 

@@ -11,11 +11,11 @@ from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INDEX
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import NEVER, composite_op, host_op
+from headrace.core.rows import is_sorted, sort_keys
 from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, as_axis, as_shape, known, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, cumulative, elementwise, gather, movement, reductions, scatter
 from headrace.ops.coordinates import valid_coordinates
-from headrace.ops.rows import is_sorted, sort_keys
 from headrace.ops.sizes import shape_of, size_along
 
 Parts = tuple[Tensor, Tensor, Tensor]

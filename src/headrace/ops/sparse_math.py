@@ -17,13 +17,13 @@ from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INDEX, NUMBERS, REALS
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import NEVER, Kind, Op, composite_op
+from headrace.core.rows import grouped, is_sorted, lengths_of, run_splits, sort_keys
 from headrace.core.spec import Array, as_axis
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, scatter, segments, sparse
 from headrace.ops.broadcasting import conjugate
 from headrace.ops.coordinates import check_indices
 from headrace.ops.numerics import widened
-from headrace.ops.rows import grouped, is_sorted, lengths_of, run_splits, sort_keys
 from headrace.ops.sizes import shape_of, size_along
 
 _A = "a_indices: int64, a_values: T, a_shape: int64"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +13,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import ALL, INTEGERS, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Kind, Op, host_op
-from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, differ, larger
-from headrace.ops import sparse
-from headrace.ops.rows import (
+from headrace.core.rows import (
     as_indices,
     is_sorted,
     lengths_of,
@@ -26,6 +24,8 @@ from headrace.ops.rows import (
     run_splits,
     sort_keys,
 )
+from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, differ, larger
+from headrace.ops import sparse
 from headrace.ops.text import mapped, packed
 
 _MEMBERS = INTEGERS | {dtypes.string}
@@ -178,9 +178,18 @@ def _levenshtein(a: Array, m: Array, b: Array, n: Array) -> Array:
     line = np.zeros((width + 1, len(m)), np.int32)
     for step, items in enumerate(a):
         diagonal = line[:-1] - (b == items) - 1
-        np.minimum.accumulate(diagonal, out=diagonal)
+        _accumulate_minimum(diagonal)
         np.minimum(line[1:], diagonal * (step < m), out=line[1:])
     return line[n, np.arange(len(n))] + m + n
+
+
+def _accumulate_minimum(x: Array) -> None:
+    """Down the columns, in place. NumPy's own goes a column at a time, which is slow for many."""
+    if x.shape[1] < 32:
+        np.minimum.accumulate(x, out=x)
+        return
+    for above, row in pairwise(x):
+        np.minimum(above, row, out=row)
 
 
 def _distances(a: Array, m: Array, b: Array, n: Array) -> Array:

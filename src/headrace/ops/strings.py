@@ -14,6 +14,16 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import BOOL, INDEX, INEXACT, NUMBERS, STRING, DType
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.rows import (
+    as_indices,
+    checked_lengths,
+    lengths_of,
+    lengths_of_all,
+    nested_coordinates,
+    ranges,
+    rows_of,
+    splits_of,
+)
 from headrace.core.spec import (
     UNKNOWN,
     Array,
@@ -27,15 +37,7 @@ from headrace.core.spec import (
 )
 from headrace.ops.arguments import check_choice, scalar_of, slice_dims
 from headrace.ops.coordinates import check_indices
-from headrace.ops.rows import (
-    as_indices,
-    checked_lengths,
-    lengths_of,
-    nested_coordinates,
-    ranges,
-    splits_of,
-)
-from headrace.ops.text import items, lengths_of_all, mapped, packed, raw, rows_of, text_op
+from headrace.ops.text import items, mapped, packed, raw, text_op
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 _PARSED = INDEX | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,14 +41,6 @@ def as_attribute(text: str | bytes) -> str:
     if not isinstance(text, str | bytes):
         raise TypeError(f"A Python string is needed, not {text!r:.80}.")
     return text if isinstance(text, str) else text.decode(errors="surrogateescape")
-
-
-def lengths_of_all(texts: Sequence[Any]) -> Array:
-    return np.fromiter(map(len, texts), np.int64, len(texts))
-
-
-def rows_of(values: Sequence[Any] | Array, splits: Array) -> list[Any]:
-    return [values[start:end] for start, end in pairwise(splits.tolist())]
 
 
 def row_bytes(rows: Array) -> list[bytes]:

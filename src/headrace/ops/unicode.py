@@ -13,10 +13,10 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import INDEX, DType
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.rows import checked_lengths, lengths_of, lengths_of_all, rows_of, splits_of
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec
 from headrace.ops.arguments import check_choice
-from headrace.ops.rows import checked_lengths, lengths_of, splits_of
-from headrace.ops.text import items, lengths_of_all, packed, rows_of, text_op
+from headrace.ops.text import items, packed, text_op
 
 # The scripts in the order of ICU's numbers for them. A dash is one that no character has.
 _SCRIPTS = """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from headrace.derivatives.rerun import rerun
 from headrace.derivatives.vectorize import vectorized
 from headrace.graph.func_graph import FuncGraph, trace
 from headrace.ops.sizes import size_along
+from headrace.pipeline.parsing import ParsedAhead, split_at_parsing
 from headrace.pipeline.plan import (
     AUTOTUNE,
     Cursor,
@@ -106,6 +107,20 @@ class _Mapped(Plan):
     def gives_runs(self) -> bool:
         return self.on_run is not None
 
+    @cached_property
+    def with_parsing_ahead(self) -> _Mapped:
+        """The same elements. If the function parses a record and cannot be vectorised, a stage
+        before it parses many at once."""
+        if self.input.effects or 0 <= self.cardinality() < _FEW:
+            return self
+        if split_at_parsing not in self.f.derived:
+            count = len(self.f.inputs) - len(self.captures)
+            self.f.derived[split_at_parsing] = split_at_parsing(self.f, count)
+        if (halves := self.f.derived[split_at_parsing]) is None or self.gives_runs:
+            return self
+        parser, rest = halves
+        return replace(self, input=ParsedAhead(self.input, parser), f=rest)  # type: ignore[type-var]
+
     def open_ahead(self) -> Cursor:
         ends = [*self.f.inputs[: len(self.f.inputs) - len(self.captures)], *self.f.outputs]
         counts = [x.shape.num_elements() for x in ends]
@@ -169,7 +184,8 @@ class ParallelMap(_Mapped):
 class _Mapping(Ahead):
     def __init__(self, plan: _Mapped, threads: int, tentative: bool) -> None:
         super().__init__(threads, 2 * threads, tentative)
-        self.plan, self.input = plan, Gathering(plan.input)
+        self.plan = plan.with_parsing_ahead
+        self.input = Gathering(self.plan.input)
         # So many elements are left of a run that failed, and are mapped singly to find the culprit.
         self.suspects = 0
 

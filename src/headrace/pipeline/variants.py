@@ -12,11 +12,10 @@ from headrace.core import dtypes
 from headrace.core.dtypes import INDEX, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
+from headrace.core.rows import lengths_of, lengths_of_all, rows_of, splits_of
 from headrace.core.spec import UNKNOWN, Array, Spec
 from headrace.core.tensor import boxed
 from headrace.ops import decoding
-from headrace.ops.rows import lengths_of, splits_of
-from headrace.ops.text import lengths_of_all, rows_of
 
 
 class RaggedValue(NamedTuple):

@@ -11,8 +11,14 @@ from headrace.composites.sparse import SparseTensor
 from headrace.core import dtypes
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
-from headrace.ops import creation, elementwise, movement, reductions, segments
+from headrace.ops import creation, elementwise, movement, reductions, segments, sorting, sparse_math
 from headrace.ops.sizes import shape_of
+
+_COMBINERS = {
+    "mean": sparse_math.sparse_segment_mean[0],
+    "sqrtn": sparse_math.sparse_segment_sqrt_n[0],
+    "sum": sparse_math.sparse_segment_sum[0],
+}
 
 
 def _bags(x: Any) -> SparseTensor:
@@ -39,16 +45,21 @@ def embedding_lookup_sparse(
 
     "mean", the default, divides it by the sum of the weights, and "sqrtn" by their L2 norm.
     """
-    if (combiner := combiner or "mean") not in ("mean", "sqrtn", "sum"):
+    if (combiner := combiner or "mean") not in _COMBINERS:
         raise ValueError(f'The combiner is "mean", "sqrtn" or "sum", not {combiner!r}.')
     with name_scope(name or "embedding_lookup_sparse"):
         ids = _bags(sp_ids)
+        bags = ids.indices[:, 0]
+        if sp_weights is None:
+            distinct, picks = sorting.unique(ids.values)
+            found = embedding_lookup(params, distinct, max_norm)
+            total = _COMBINERS[combiner](elementwise.widened(found), picks, bags)
+            return elementwise.cast_to(total, found.dtype)
         found = embedding_lookup(params, ids.values, max_norm)
-        rows, bags = elementwise.widened(found), ids.indices[:, 0]
-        weights = creation.ones_like(ids.values) if sp_weights is None else _bags(sp_weights).values
+        rows, weights = elementwise.widened(found), _bags(sp_weights).values
         weights.shape.assert_is_compatible_with(ids.values.shape)
         weights = _per_row(elementwise.cast_to(weights, rows.dtype), rows)
-        total = segments.segment_sum(rows if sp_weights is None else rows * weights, bags)
+        total = segments.segment_sum(rows * weights, bags)
         if combiner == "mean":
             total = elementwise.div_no_nan(total, segments.segment_sum(weights, bags))
         elif combiner == "sqrtn":

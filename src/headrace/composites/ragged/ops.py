@@ -10,13 +10,13 @@ import numpy as np
 
 from headrace.composites.ragged.layers import Layers, to_dense
 from headrace.composites.ragged.partition import RowPartition
-from headrace.core import dtypes
+from headrace.core import dtypes, rows
 from headrace.core.dtypes import ALL, INDEX, DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import NEVER, composite_op, host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import movement, rows
+from headrace.ops import movement
 from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import static_rank
 

@@ -7,6 +7,7 @@ functions, and `count_nonzero` to `any`. Each saves a microsecond or more.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,14 @@ def splits_of(lengths: Array) -> Array:
 
 def lengths_of(splits: Array) -> Array:
     return splits[1:] - splits[:-1]
+
+
+def lengths_of_all(rows: Sequence[Any]) -> Array:
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def rows_of(values: Sequence[Any] | Array, splits: Array) -> list[Any]:
+    return [values[start:end] for start, end in pairwise(splits.tolist())]
 
 
 def checked_lengths(splits: Array, total: int, op_name: str) -> Array:
