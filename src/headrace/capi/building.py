@@ -29,6 +29,7 @@ void* aligned_alloc(size_t, size_t);
 void* malloc(size_t);
 void* calloc(size_t, size_t);
 void* memset(void*, int, size_t);
+char* strdup(const char*);
 void free(void*);
 typedef struct { ...; } TF_TString;
 typedef int... TF_TString_Type;

@@ -1,7 +1,8 @@
 """The crossing from C into Python: converts arguments and results, and lets no exception back.
 
 An implementation names the C parameters that it wants (positional-only ones go by position), and
-usually leaves out the counts of arrays and the status. They are converted by their C types:
+usually leaves out the counts of arrays and the status. C may lack its keyword-only ones. They are
+converted by their C types:
 
     TF_Graph*, and any other Handle     the object
     const char*                         str
@@ -52,10 +53,13 @@ def entry(function: Function) -> Callable[..., Any]:
     by_name = {parameter.name: parameter for parameter in parameters}
     arguments = []
     for place, wanted in enumerate(signature.parameters.values()):
+        if wanted.kind is wanted.KEYWORD_ONLY and wanted.name not in by_name:
+            continue
         positional = wanted.kind is wanted.POSITIONAL_ONLY
         parameter = parameters[place] if positional else by_name[wanted.name]
         del by_name[parameter.name]
-        arguments.append(_argument(parameter, wanted.annotation))
+        keyword = f"{wanted.name}=" if wanted.kind is wanted.KEYWORD_ONLY else ""
+        arguments.append(keyword + _argument(parameter, wanted.annotation))
     statuses = [f"{p.name}_" for p in by_name.values() if p.type == "TF_Status*"]
     first = _FIRST.format(parameters[0]) if parameters and _is_handle(parameters[0]) else "FOREVER"
     source = _TEMPLATE.format(
@@ -68,7 +72,7 @@ def entry(function: Function) -> Callable[..., Any]:
         clear=_CLEAR.format(statuses[0]) if statuses else "",
     )
     scope = _scope() | {"implementation": implementation, "failed": _failed(function)}
-    exec(compile(source, f"<{function.name}>", "exec"), scope)
+    exec(compile(source, f"{__file__}:{function.name}", "exec"), scope)
     return scope[function.name]
 
 
@@ -140,7 +144,7 @@ def _result(c_type: str, annotation: str, first: str) -> str:
     if c_type[:-1] in HANDLE_TYPES:
         return "0 if result is None else result.pointer()"
     if c_type in CONVERSIONS:
-        return f"conversions[{c_type!r}].to_c(result)"
+        return f"failed if result is None else conversions[{c_type!r}].to_c(result)"
     if c_type == "char*":
         return f"NULL if result is None else {first}.keep(result)"
     return "result"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeAlias
 
 from headrace.capi.declaring import Header, summary_of
 from headrace.core.errors import InvalidArgumentError
+from headrace.ops.reporting import LISTENERS
 
 # A value as cffi has it. A parameter or result with this annotation is not converted.
 Raw: TypeAlias = Any
@@ -23,8 +23,6 @@ class _Binding:
 c = _Binding()
 
 HANDLE_TYPES: dict[str, type[Handle]] = {}
-# These hear of failures in functions that have no status.
-LISTENERS: list[Callable[[str], None]] = []
 
 # No address is used twice, so a pointer to something deleted is always noticed.
 _addresses = itertools.count(1 << 20, 16)
@@ -116,7 +114,9 @@ def read_bytes(pointer: Raw, size: int, name: str = "A buffer") -> bytes:
     return read_array(c.ffi.cast("char*", pointer), size, name) or b""
 
 
-def write_array(pointer: Raw, values: list[Any], name: str = "An array for results") -> None:
+def write_array(
+    pointer: Raw, values: list[Any] | bytes, name: str = "An array for results"
+) -> None:
     if values:
         required(pointer, name)[0 : len(values)] = values
 

@@ -16,6 +16,8 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError, ResourceExhaustedError, UnimplementedError
 from headrace.core.spec import Array
+from headrace.formats.protos import Message
+from headrace.formats.tensors import decode_dtype, decode_tensor, encode_tensor
 
 ALIGNMENT = 64
 
@@ -114,6 +116,13 @@ class CTensor(Handle, name="TF_Tensor", header=TENSOR):
         tensor = cls(dtype, array.shape, c.ffi.NULL, size)
         tensor._array = array
         return tensor
+
+    @classmethod
+    def from_proto(cls, proto: Message) -> CTensor:
+        return cls.of(decode_tensor(proto), decode_dtype(proto.dtype))
+
+    def to_proto(self) -> Message:
+        return encode_tensor(self.array(), self.dtype)
 
     def array(self) -> Array:
         """The value. Numbers are borrowed: the array is read-only, and C may still change it."""

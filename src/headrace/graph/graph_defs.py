@@ -25,6 +25,13 @@ def as_graph_def(graph_def: Any) -> Message:
     return GraphDef.FromString(graph_def.SerializeToString())
 
 
+def check_version(graph_def: Message) -> None:
+    if (needed := graph_def.versions.min_consumer) > GRAPH_DEF_VERSION:
+        raise ValueError(
+            f"The GraphDef needs a reader of version {needed}; this is {GRAPH_DEF_VERSION}."
+        )
+
+
 def import_graph(
     graph_def: Any,
     input_map: Mapping[str, Any],
@@ -38,10 +45,7 @@ def import_graph(
     wanted = list(return_elements or ())
     if isinstance(return_elements, str) or not all(isinstance(name, str) for name in wanted):
         raise TypeError(f"return_elements must be a list of names, not {return_elements!r:.80}.")
-    if (needed := graph_def.versions.min_consumer) > GRAPH_DEF_VERSION:
-        raise ValueError(
-            f"The GraphDef needs a reader of version {needed}; this is {GRAPH_DEF_VERSION}."
-        )
+    check_version(graph_def)
     nodes = read_nodes(graph_def)
     check_inputs(nodes)
     for name in (*input_map, *wanted):

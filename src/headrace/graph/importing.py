@@ -66,6 +66,8 @@ class Library:
     def __init__(self, graph_def: Message) -> None:
         self.producer = graph_def.versions.producer
         self.definitions = {f.signature.name: f for f in graph_def.library.function}
+        # Those that have attributes, with values for them.
+        self._instances: dict[str, Message] = {}
         self._graphs: dict[Any, FuncGraph] = {}
         self._open: set[str] = set()
 
@@ -77,13 +79,29 @@ class Library:
         """The rule for a node that has a custom gradient; otherwise None."""
         return None
 
+    def forget(self, name: str) -> None:
+        """Removes a function, whose name another may then take."""
+        del self.definitions[name]
+        self._graphs.clear()
+
+    def callee(self, node: Node) -> Message:
+        """The function that a node's op names, for the node's attributes."""
+        function = self.definitions[node.op]
+        if function.signature.attr:
+            function = resolving.instantiated(function, node.attr)
+            self._instances[function.signature.name] = function
+        return function
+
+    def _definition(self, name: str) -> Message:
+        if (function := self.definitions.get(name, self._instances.get(name))) is None:
+            raise ValueError(f"the library has no function {name!r}.")
+        return function
+
     def graph(self, name: str, inputs: Sequence[Spec] | None) -> FuncGraph:
         """The function for these inputs or, given None, for the dtypes that it declares."""
-        if name not in self.definitions:
-            raise ValueError(f"the library has no function {name!r}.")
         key = name, None if inputs is None else tuple(map(_spec_key, inputs))
         if key not in self._graphs:
-            graph, args = FuncGraph(name), self.definitions[name].signature.input_arg
+            graph, args = FuncGraph(name), self._definition(name).signature.input_arg
             specs = (
                 [Spec(decode_dtype(arg.type), None) for arg in args] if inputs is None else inputs
             )
@@ -100,7 +118,7 @@ class Library:
             raise ValueError(f"the function {name!r} calls itself, which is not implemented.")
         self._open.add(name)
         try:
-            return self._build(self.definitions[name], graph, inputs)
+            return self._build(self._definition(name), graph, inputs)
         except ValueError as error:
             raise MalformedGraphError(f"{error}\n  In the function {name!r}.") from None
         finally:
@@ -220,7 +238,7 @@ class Builder:
         if node.op in (ALIAS, "RefIdentity"):
             node = replace(node, op="Identity")
         if node.op in self.library.definitions:
-            node = _as_call(node, self.library.definitions[node.op])
+            node = _as_call(node, self.library.callee(node))
         if (op := resolving.find_op(node)) is None:
             op, attrs = resolving.stand_in(node, self.root._wanted[node.name])
             inputs = list(map(self.tensor, node.data))

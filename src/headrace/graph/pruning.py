@@ -23,10 +23,15 @@ from headrace.ops.streams import with_new_stream
 class Pruner:
     """Holds the graph's variables, tables and random streams, which its functions share."""
 
-    def __init__(self, graph: Graph, handles: dict[tuple[str, str], Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        handles: dict[tuple[str, str], Tensor] | None = None,
+        random_attrs: dict[str, Attrs] | None = None,
+    ) -> None:
         self.graph = graph
         self._handles = {} if handles is None else handles
-        self._random_attrs: dict[Operation, Attrs] = {}
+        self._random_attrs = {} if random_attrs is None else random_attrs
 
     def copy_into(
         self,
@@ -80,7 +85,7 @@ class Pruner:
             cell = Cell(Spec.of(attrs["dtype"], attrs["shape"]), key[1])
             return [self._handles.setdefault(key, EagerTensor(boxed(cell), dtypes.resource))]
         if "_stream" in attrs:
-            attrs = self._random_attrs.setdefault(operation, with_new_stream(attrs))
+            attrs = self._random_attrs.setdefault(operation.name, with_new_stream(attrs))
         inputs = [values[id(tensor)] for tensor in operation.inputs]
         if "shared_name" in attrs and [x.dtype for x in operation.outputs] == [dtypes.resource]:
             return [self._resource(operation, inputs)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any, NoReturn
 
 from headrace.core import dtypes
@@ -28,16 +30,16 @@ _ON_HANDLES = {
     "Variable": "VarHandleOp",
     "VariableV2": "VarHandleOp",
 }
-_UPDATES = ("Apply", "SparseApply", "ScatterNd", "Scatter", "StridedSliceAssign")
+UPDATES = ("Apply", "SparseApply", "ScatterNd", "Scatter", "StridedSliceAssign")
 _PRIMITIVE_OUTPUTS = {"Switch": ("output_false", "output_true"), "Merge": ("output", "value_index")}
 
 
 def find_op(node: Node) -> Op | None:
     """The node's op, or that op's twin on handles. None if it or a dtype is not implemented."""
     names = [_ON_HANDLES.get(node.op, node.op)]
-    if node.op.startswith(_UPDATES):
+    if node.op.startswith(UPDATES):
         names.append(f"Resource{node.op}")
-    if any(value.type and _dtype(value.type) is None for value in node.attr.values()):
+    if any(value.type and known_dtype(value.type) is None for value in node.attr.values()):
         return None
     known = OPS if names[0] in OPS else OPS.complete()
     return next((known[name] for name in names if name in known), None)
@@ -85,14 +87,14 @@ def input_dtypes(node: Node) -> list[DType | None]:
     args = op.signature.inputs
     for arg, length in zip(args, arg_lengths(node, op.signature, args), strict=True):
         if arg.count == "":
-            declared += map(_dtype, node.attr[arg.type].list.type)
+            declared += map(known_dtype, node.attr[arg.type].list.type)
         else:
             renamed = op.name != node.op and arg.type == "dtype"
             declared += [arg.fixed or _declared(node, "T" if renamed else arg.type)] * length
     return declared
 
 
-def _dtype(number: int) -> DType | None:
+def known_dtype(number: int) -> DType | None:
     try:
         return decode_dtype(number)
     except TypeError:
@@ -100,7 +102,38 @@ def _dtype(number: int) -> DType | None:
 
 
 def _declared(node: Node, name: str) -> DType | None:
-    return _dtype(node.attr[name].type) if name in node.attr else None
+    return known_dtype(node.attr[name].type) if name in node.attr else None
+
+
+def usual_dtype(node: Node) -> DType:
+    """A guess at the dtype of an unknown op's results."""
+    guesses = (_declared(node, name) for name in ("out_type", "dtype", "T"))
+    return next(filter(None, guesses), dtypes.variant)
+
+
+def instantiated(function: Message, attr: Mapping[str, Message]) -> Message:
+    """A copy of a function that has attributes, with these values for them and a name to match."""
+    values = {
+        a.name: a.default_value for a in function.signature.attr if a.HasField("default_value")
+    }
+    values |= {a.name: attr[a.name] for a in function.signature.attr if a.name in attr}
+    if missing := [a.name for a in function.signature.attr if a.name not in values]:
+        raise ValueError(f"it lacks the attribute {missing[0]}.")
+    result = deepcopy(function)
+    signature = result.signature
+    signature.ClearField("attr")
+    digest = hashlib.sha256(b"\0".join(values[key].SerializeToString() for key in sorted(values)))
+    signature.name += f"_{digest.hexdigest()[:16]}"
+    for arg in *signature.input_arg, *signature.output_arg:
+        if arg.number_attr or arg.type_list_attr:
+            raise ValueError(f"a function with the list {arg.name} is not implemented.")
+        if arg.type_attr in values:
+            arg.type, arg.type_attr = values[arg.type_attr].type, ""
+    for node in result.node_def:
+        for value in node.attr.values():
+            if value.placeholder in values:
+                value.CopyFrom(values[value.placeholder])
+    return result
 
 
 def stand_in(node: Node, wanted: Mapping[int, DType | None]) -> tuple[Op, dict[str, Any]]:
@@ -108,8 +141,7 @@ def stand_in(node: Node, wanted: Mapping[int, DType | None]) -> tuple[Op, dict[s
     count = max(wanted, default=0) + 1
     if count > MOST_TENSORS:
         raise ValueError(f"another node asks for its output {count - 1}.")
-    guesses = (_declared(node, name) for name in ("out_type", "dtype", "T"))
-    usual = next(filter(None, guesses), dtypes.variant)
+    usual = usual_dtype(node)
     outputs = (f"output{port}: {(wanted.get(port) or usual).name}" for port in range(count))
 
     def refuse(inputs: Any, *, _verbatim: Any, _ports: Any) -> NoReturn:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,8 @@ from headrace.core.tensor import Tensor
 
 _ESCAPES = {ord(c): "\\" + e for c, e in zip("\n\r\t\"'\\", "nrt\"'\\", strict=True)}
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | _ESCAPES
+# While there are any, these get what would be printed.
+LISTENERS: list[Callable[[str], None]] = []
 _LOG_STREAMS = ("log(info)", "log(warning)", "log(error)")
 
 
@@ -124,6 +126,9 @@ def print_(text: Array, *, output_stream: str = "stderr", end: str = "\n") -> No
 
         with filesystem.open_write(output_stream.removeprefix("file://"), append=True) as file:
             file.write((line + end).encode())
+    elif LISTENERS:
+        for listener in LISTENERS:
+            listener(line + end)
     else:
         print(
             line, end=end, file=sys.stdout if output_stream == "stdout" else sys.stderr, flush=True

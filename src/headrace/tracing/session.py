@@ -58,7 +58,7 @@ class Session:
             raise TypeError(f"graph must be a tf.Graph, not {graph!r:.80}.")
         if config is not None and type(config).__name__ != "ConfigProto":
             raise TypeError(f"config must be a ConfigProto, not {config!r:.80}.")
-        _refuse_options(config, "operation_timeout_in_ms")
+        refuse_config(config)
         self.graph, self.sess_str = graph or default_graph(), target
         self._logs_placement = config is not None and config.log_device_placement
         self._pruner: Pruner | None = Pruner(self.graph)
@@ -81,7 +81,7 @@ class Session:
 
         Only what they depend on is run. `feed_dict` replaces the values of any tensors.
         """
-        _refuse_options(options, "trace_level", "timeout_in_ms", "output_partition_graphs")
+        refuse_run_options(options)
         pruner = self._pruner
         if pruner is None:
             raise RuntimeError("The session has been closed.")
@@ -198,6 +198,14 @@ def run_in_session(fetch: Any, feed_dict: Any, session: Session | None) -> Any:
             f"{fetch!r} needs a session to run in. Pass one, or enter `with session.as_default()`."
         )
     return session.run(fetch, feed_dict)
+
+
+def refuse_config(config: Any) -> None:
+    _refuse_options(config, "operation_timeout_in_ms")
+
+
+def refuse_run_options(options: Any) -> None:
+    _refuse_options(options, "trace_level", "timeout_in_ms", "output_partition_graphs")
 
 
 def _refuse_options(options: Any, *names: str) -> None:

@@ -30,11 +30,12 @@ _FORBIDDEN = {
 }
 # The inputs by which a dataset is told of files that it opens later, perhaps on another thread.
 _PATH_INPUTS = frozenset({"filename", "filenames", "path", "pattern", "patterns"})
+_REMEDY = "load it with options=tf.saved_model.LoadOptions(trusted=True)"
 
 
 class Sandbox:
-    def __init__(self, folder: str, trusted: bool) -> None:
-        self.folder, self.trusted = folder, trusted
+    def __init__(self, folder: str, trusted: bool, remedy: str = _REMEDY) -> None:
+        self.folder, self.trusted, self.remedy = folder, trusted, remedy
         local = local_path(folder)
         self._root = None if local is None else os.path.realpath(local)
 
@@ -103,7 +104,7 @@ class _Warden:
     def refuse(self, deed: str) -> NoReturn:
         raise PermissionDeniedError(
             f"The model in {self._sandbox.folder} is not trusted. {self._actor} would {deed}. "
-            "To allow that, load it with options=tf.saved_model.LoadOptions(trusted=True)."
+            f"To allow that, {self._sandbox.remedy}."
         )
 
     def watching(self, op: Op, kernel: Callable[..., Any]) -> Callable[..., Any]:
