@@ -56,14 +56,13 @@ class Client:
     def tasks(self, job: str) -> list[Task]:
         return sorted(task for task in list(self._members) if task.job == job)
 
-    def revive(self, device: RemoteDevice, patience: float) -> None:
+    def revive(self, device: RemoteDevice) -> None:
         """Replaces a lost device by a new, empty one at its address, or raises UnavailableError."""
-        if (
-            member := self._members.get(task := device.task)
-        ) is None or member.device is not device:
+        task = device.task
+        if (member := self._members.get(task)) is None or member.device is not device:
             return
         _close(member)
-        found = _enlist({task: member.address}, patience, task, None)
+        found = _enlist({task: member.address}, network.start_timeout(), task, None)
         with self._lock:
             if self._members.get(task) is member:
                 self._add(found)

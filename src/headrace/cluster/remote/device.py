@@ -8,6 +8,7 @@ raised once by the calling thread's next wait for that task.
 from __future__ import annotations
 
 import itertools
+import os
 import queue
 import sys
 import threading
@@ -100,7 +101,7 @@ class RemoteDevice(Device):
         self.name, self.task, self._actor = task.device, task, actor
         # Why the task can no longer be used, once that is so.
         self.lost: str | None = None
-        self._pending = _Pending()
+        self._pid, self._pending = os.getpid(), _Pending()
         self._sent: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._sending = threading.Lock()
         self._dropped = _dropped_keys()
@@ -129,7 +130,8 @@ class RemoteDevice(Device):
         self._settle(len(self._pending.replies))
 
     def clear_error(self) -> None:
-        self._pending.replies.clear()
+        with suppress(Exception):
+            self.synchronize()
 
     def catch_up(self, reply: _Reply) -> None:
         """Waits for this thread's calls up to the given one."""
@@ -206,6 +208,10 @@ class RemoteDevice(Device):
         """Raises if the task is known to be lost."""
         if self.lost is not None:
             raise UnavailableError(self.lost)
+        if os.getpid() != self._pid or not ray.is_initialized():
+            raise UnavailableError(
+                f"{self.task} cannot be used after a fork, or once this process has left Ray."
+            )
 
     def result(self, reference: Any) -> Any:
         self.check_alive()
@@ -231,7 +237,9 @@ class RemoteDevice(Device):
 
     def close(self) -> None:
         self.lost = self.lost or f"{self.task} has been removed from the cluster, or replaced."
-        ray.kill(self._actor)
+        with runtime.LEAVING:
+            if ray.is_initialized():
+                ray.kill(self._actor)
 
 
 def _check_movable(tensor: Tensor, destination: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import pickle
 import pkgutil
@@ -59,21 +60,27 @@ class Keeper:
             raise failure
 
     def stop(self) -> None:
-        with self._process:
-            self._process.terminate()
+        if self._process.returncode is None:
+            # A byte says so, since a fork of this process may keep the pipe from closing.
+            self._process.communicate(b".")
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def ray_environment(token: str) -> dict[str, str]:
     """What every process of a cluster of ours needs in its environment before it uses Ray."""
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token, "RAY_USAGE_STATS_ENABLED": "0"}
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": token,
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # On any system, this stops Ray from choosing an address by its route to the internet.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
 
 
 def _main() -> None:
-    parent, name, arguments = pickle.load(sys.stdin.buffer)
+    parent, name, arguments = pickle.load(io.FileIO(0, closefd=False))
     answer = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
-    stopped = threading.Event()
     kept: list[Any] = []
 
     def start() -> None:
@@ -84,16 +91,15 @@ def _main() -> None:
             failure = error
         except Exception:
             failure = UnavailableError(f"Ray did not start.\n{traceback.format_exc()}")
-        answer.write(pickle.dumps(failure))
+        with contextlib.suppress(BrokenPipeError):
+            answer.write(pickle.dumps(failure))
         # Linux ends Ray's processes with the thread that started them.
         threading.Event().wait()
 
-    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
     threading.Thread(target=start, daemon=True).start()
     # The input closes when the parent ends, unless a fork of the parent still holds it.
-    while os.getppid() == parent and not stopped.is_set():
-        if wait([0], 0.1):
-            break
+    while os.getppid() == parent and not wait([0], 0.2):
+        pass
     _end(kept, folder=arguments[0])
 
 

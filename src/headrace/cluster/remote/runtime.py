@@ -129,8 +129,8 @@ def _leave(pid: int, keeper: Keeper | None) -> None:
 def attach(head: Address, ip: str, token: str, folder: str | None) -> None:
     """Makes this process a driver, on the node with this folder or else on the head's node."""
     os.environ.update(ray_environment(token))
-    # Otherwise Ray replaces the loopback address with that of the default route.
-    ray_constants.ENABLE_RAY_CLUSTER = ip != network.LOOPBACK
+    # Ray read that environment for this setting when it was imported.
+    ray_constants.ENABLE_RAY_CLUSTER = False
     logging.getLogger("ray").setLevel(logging.ERROR)
     on_sigterm, open_before = signal.getsignal(signal.SIGTERM), network.open_ports(os.getpid())
     try:
