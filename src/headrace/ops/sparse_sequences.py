@@ -185,7 +185,7 @@ def _levenshtein(a: Array, m: Array, b: Array, n: Array) -> Array:
 
 def _accumulate_minimum(x: Array) -> None:
     """Down the columns, in place. NumPy's own goes a column at a time, which is slow for many."""
-    if x.shape[1] < 32:
+    if x.shape[1] < 200:
         np.minimum.accumulate(x, out=x)
         return
     for above, row in pairwise(x):

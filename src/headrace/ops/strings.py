@@ -19,8 +19,8 @@ from headrace.core.rows import (
     checked_lengths,
     lengths_of,
     lengths_of_all,
+    longest,
     nested_coordinates,
-    ranges,
     rows_of,
     splits_of,
 )
@@ -325,40 +325,22 @@ def string_n_grams(
     preserve_short_sequences: bool,
 ) -> tuple[Array, Array]:
     """The runs of each width within each row. A negative pad_width pads as far as is of use."""
-    join, lengths = raw(separator).join, checked_lengths(splits, len(data), "StringNGrams")
-    left, right = raw(left_pad), raw(right_pad)
-    margins = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
-    tokens, starts = _with_margins(data, lengths, max(margins, default=0), left, right)
-    counts = [
-        np.maximum(lengths + (2 * margin - width + 1), 0)
-        for width, margin in zip(ngram_widths, margins, strict=True)
-    ]
-    totals = sum(counts, np.zeros(len(lengths), np.int64))
-    is_short = (totals == 0) & (lengths > 0) & preserve_short_sequences
-    new_splits = splits_of(totals + is_short)
-    grams, places = np.empty(new_splits[-1], object), new_splits[:-1]
-    for row in is_short.nonzero()[0]:
-        whole = items(data[splits[row] : splits[row + 1]])
-        grams[places[row]] = join([left] * pad_width + whole + [right] * pad_width)
-    for width, margin, count in zip(ngram_widths, margins, counts, strict=True):
-        if (firsts := ranges(starts - margin, count)).size:
-            columns = [tokens[shift:].take(firsts).tolist() for shift in range(width)]
-            grams[ranges(places, count)] = packed(map(join, zip(*columns, strict=True)))
-        places = places + count
-    return grams, new_splits
-
-
-def _with_margins(
-    tokens: Array, lengths: Array, margin: int, left: bytes, right: bytes
-) -> tuple[Array, Array]:
-    """The rows with so many pads at each end, and where the tokens of each start."""
-    starts = splits_of(lengths + 2 * margin)[:-1] + margin
-    if not margin:
-        return tokens, starts
-    result = packed([left]).repeat(len(tokens) + 2 * margin * len(lengths))
-    result[ranges(starts, lengths)] = tokens
-    result[(starts + lengths)[:, None] + np.arange(margin)] = packed([right])
-    return result, starts
+    most = longest(checked_lengths(splits, len(data), "StringNGrams"))
+    join, left, right = raw(separator).join, [raw(left_pad)], [raw(right_pad)]
+    plans = []
+    for width in ngram_widths:
+        margin = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+        if width <= most + 2 * margin:
+            plans.append((left * margin, right * margin, [slice(n, None) for n in range(width)]))
+    grams: list[bytes] = []
+    ends = [0]
+    for row in rows_of(items(data), splits):
+        for before, after, shifts in plans:
+            grams += map(join, zip(*map((before + row + after).__getitem__, shifts)))  # noqa: B905
+        if preserve_short_sequences and row and len(grams) == ends[-1]:
+            grams.append(join(left * pad_width + row + right * pad_width))
+        ends.append(len(grams))
+    return packed(grams), np.array(ends)
 
 
 @string_n_grams.shape
