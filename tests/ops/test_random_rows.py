@@ -11,7 +11,7 @@ import pytest
 
 import headrace
 from headrace.ops import regex
-from parity import assert_same, assert_same_result
+from parity import assert_same, assert_same_error, assert_same_result
 
 CLEAN = [b"a", b"b", b"Z", b"7", b" ", b"  ", b",", b"-", b"\n", b"\t", b"\0", "é".encode(), b"\\"]
 CLEAN += ["😊".encode(), "\ufffd".encode(), b"<br />", b"_", b"]"]
@@ -94,6 +94,23 @@ def test_numbers_as_text(rng, size):
     check("AsString", input=floats.astype(np.complex64), scientific=True)
     check("AsString", input=rng.integers(-(2**63), 2**63, size), width=21, fill="-")
     check("Fingerprint", data=np.tile(floats, (3, 1)).T, method="farmhash64")
+
+
+def decimals(first):
+    rng = np.random.default_rng(0)
+    pairs = zip(rng.integers(0, 12, 500).tolist(), rng.normal(0, 100, 500), strict=True)
+    return np.array([first.encode(), *(b"%.*f" % pair for pair in pairs)], object)
+
+
+@pytest.mark.parametrize("first", ["-0.0", ".5", "5.", "1e3", " 1", "0.12345678901234567"])
+def test_many_decimals_are_rounded_exactly(first):
+    ours = headrace.strings.to_number(x := decimals(first), headrace.float64).numpy()
+    assert ours.tobytes() == np.array(list(map(float, x))).tobytes()
+
+
+@pytest.mark.parametrize("first", ["", "-", ".", "1-2", "1.2.3", "1 2", "1\0"])
+def test_a_malformed_decimal_among_many(first):
+    check("StringToNumber", assert_same_error, string_tensor=decimals(first))
 
 
 @pytest.mark.parametrize("pad_width", [-1, 0, 2])

@@ -196,7 +196,7 @@ def _serialize_tensor_shape(tensor: Spec) -> Dims:
 @host_op("ParseTensor(serialized: string) -> output: out_type")
 def parse_tensor(serialized: Array, *, out_type: DType) -> Array:
     """The tensor that a serialised TensorProto holds."""
-    return parsed_tensor(serialized[()], out_type)
+    return parsed_tensor(serialized.item(), out_type)
 
 
 def parsed_tensor(data: bytes, out_type: DType) -> Array:

@@ -45,6 +45,7 @@ def flat_places(indices: Array, shape: Array, ordered: bool, op_name: str) -> Ar
 
     If `ordered`, the rows must also be strictly in row-major order.
     """
+    places: Any
     try:
         places = np.ravel_multi_index(indices.T, shape) if indices.size else indices.sum(1)
     except ValueError:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import count, pairwise
+from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -238,7 +240,7 @@ def _crossed(
     if len(batches := {feature.outer[0] for feature in rows}) != 1:
         raise InvalidArgumentError(f"Crossed features need one number of rows, not {batches}.")
     features, counts = zip(*map(_ordered, rows), strict=True)
-    (ids, rest), shape = nested_coordinates([math.prod(counts)])
+    (ids, rest), shape = nested_coordinates([reduce(mul, counts)])
     crossed, picks = as_indices([ids, rest]), []
     for own in reversed(counts):
         rest, digit = np.divmod(rest, own[ids])

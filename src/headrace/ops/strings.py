@@ -41,6 +41,9 @@ from headrace.ops.text import items, mapped, packed, raw, text_op
 
 _UNITS = ("BYTE", "UTF8_CHAR")
 _PARSED = INDEX | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64}
+# From this many decimals, NumPy reads them together sooner than Python does singly.
+_MANY = 400
+_POWERS_OF_TEN = 10 ** np.arange(16, dtype=np.int64)
 _SINGLE_BYTES = packed(bytes([code]) for code in range(256))
 
 
@@ -100,6 +103,8 @@ def string_to_number(x: Array, *, out_type: DType = dtypes.float32) -> Array:
 
 
 def parsed(x: Array, out_type: DType) -> Array:
+    if out_type.is_floating and x.size >= _MANY and (values := _decimals(items(x))) is not None:
+        return values.astype(out_type.numpy).reshape(x.shape)
     parsers: list[Callable[[bytes], Any]] = [float, _parse_float] if out_type.is_floating else [int]
     # Python's own literals may have underscores.
     for parse in () if b"_" in b"".join(items(x)) else parsers:
@@ -107,6 +112,25 @@ def parsed(x: Array, out_type: DType) -> Array:
             return mapped(parse, x, out_type.numpy)
     culprit = next(text for text in items(x) if not _spells(text, parsers[-1], out_type))
     raise InvalidArgumentError(f"The string {culprit!r:.200} is not a valid {out_type.name}.")
+
+
+def _decimals(texts: list[bytes]) -> Array | None:
+    """The numbers, if each is 1 to 15 digits with at most a minus and a point, or else None.
+
+    Such digits and powers of ten are exact as floats, so one division rounds as `float` does.
+    """
+    text = b" ".join([*texts, b""])
+    codes = np.frombuffer(text, np.uint8)
+    (ends,), (points,) = (codes == ord(" ")).nonzero(), (codes == ord(".")).nonzero()
+    starts, owners = np.append(0, ends[:-1] + 1), ends.searchsorted(points)
+    is_negative, point_counts = codes[starts] == ord("-"), np.bincount(owners, minlength=len(ends))
+    digits = ends - starts - is_negative - point_counts
+    is_plain = len(ends) == len(texts) and digits.sum() == np.count_nonzero(codes - ord("0") < 10)
+    if not is_plain or point_counts.max() > 1 or digits.min() < 1 or digits.max() > 15:
+        return None
+    divisors = 1.0 - 2.0 * is_negative
+    divisors[owners] *= _POWERS_OF_TEN[ends[owners] - points - 1]
+    return np.fromstring(text.translate(None, b"-."), np.int64, sep=" ") / divisors
 
 
 def _parse_float(text: bytes) -> float:

@@ -40,8 +40,8 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
         require_same(x.dense_shape, shape_of(dense, dtypes.int64), "shape")
         return ops.sparse_tensor_dense_add(*x._parts, dense)
     y = as_sparse(b)
-    x.shape.assert_is_compatible_with(y.shape)
     require_same(x.dense_shape, y.dense_shape, "shape")
+    x.shape.assert_is_compatible_with(y.shape)
     indices, values, _ = ops.sparse_add(
         *x._parts, *y._parts, convert(threshold, x.dtype.real_dtype)
     )
