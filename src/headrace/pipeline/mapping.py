@@ -17,6 +17,7 @@ from headrace.derivatives.rerun import rerun
 from headrace.derivatives.vectorize import vectorized
 from headrace.graph.func_graph import FuncGraph, trace
 from headrace.ops.sizes import size_along
+from headrace.pipeline import warming
 from headrace.pipeline.parsing import ParsedAhead, split_at_parsing
 from headrace.pipeline.plan import (
     AUTOTUNE,
@@ -87,7 +88,7 @@ class _Mapped(Plan):
         if isinstance(element, Exception):
             raise element
         try:
-            return self.f.run([*element, *self.captures])
+            return warming.call(self.f, [*element, *self.captures])
         except OutOfRangeError as error:
             if not self.preserve_cardinality:
                 return None

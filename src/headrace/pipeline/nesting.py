@@ -10,6 +10,7 @@ import numpy as np
 from headrace.core.spec import Array
 from headrace.core.tensor import boxed
 from headrace.graph.func_graph import FuncGraph
+from headrace.pipeline import warming
 from headrace.pipeline.plan import (
     AUTOTUNE,
     Cursor,
@@ -56,7 +57,7 @@ class _Interleaved(_Expanded):
     f: FuncGraph
 
     def expand(self, arguments: Element) -> Plan:
-        return plan_in(self.f.run([*arguments, *self.captures])[0])
+        return plan_in(warming.call(self.f, [*arguments, *self.captures])[0])
 
 
 @dataset_op("FlatMapDataset(input_dataset: variant, other_arguments: *Targuments)")
