@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from headrace import alias as _alias
 from headrace.alias import replace_tensorflow as replace_tensorflow
 from headrace.api import _loading
 from headrace.core import overloading as _overloading
@@ -34,6 +35,7 @@ HOOKS.providers += [
 _overloading.BUILT_IN.providers += ["headrace.api._overloads"]
 
 _loading.NamespaceImporter(__name__).install()
+_alias.KerasFallback().install()
 
 if _typing.TYPE_CHECKING:
     from keras._tf_keras import keras as keras

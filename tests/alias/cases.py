@@ -1,11 +1,14 @@
 """Keras on Headrace. test_keras.py runs this file with pytest, in a process that has the alias."""
 
 import gc
+import importlib
 import json
 import pathlib
 import pickle
 import subprocess
 import sys
+import threading
+import tracemalloc
 
 import keras
 import numpy as np
@@ -15,6 +18,7 @@ import tensorflow as tf
 from keras import layers
 
 from headrace.compiler.program import Program
+from headrace.compiler.segment import Segment
 
 RECORDED = json.loads(pathlib.Path(programs.__file__).with_suffix(".json").read_text())
 X = np.random.default_rng(0).normal(size=(24, 3)).astype(np.float32)
@@ -27,8 +31,9 @@ def linear(**options):
     return model
 
 
-@pytest.mark.parametrize("name", programs.MODELS)
-def test_training_matches_tensorflow_in_one_native_call_a_step(name, monkeypatch):
+@pytest.fixture
+def steps(monkeypatch):
+    """The compiled programs of the steps that Keras goes on to take."""
     steps, prepare = [], Program.__init__
 
     def record(program, graph):
@@ -37,6 +42,11 @@ def test_training_matches_tensorflow_in_one_native_call_a_step(name, monkeypatch
             steps.append(program)
 
     monkeypatch.setattr(Program, "__init__", record)
+    return steps
+
+
+@pytest.mark.parametrize("name", programs.MODELS)
+def test_training_matches_tensorflow_in_one_native_call_a_step(name, steps):
     np.testing.assert_allclose(programs.trained(name), RECORDED[name], rtol=1e-3, atol=1e-5)
     assert [step.is_one_region for step in steps] == [True, True]
 
@@ -65,15 +75,46 @@ def test_every_source_gives_plain_gradient_descent(source, steps_per_execution):
     assert model.evaluate(X, Y, verbose=0) == pytest.approx(np.mean((expected - Y) ** 2), 1e-4)
 
 
-def test_calls_in_a_loop_leave_nothing_behind():
-    model, counts = linear(), []
-    for _ in range(3):
-        for _ in range(5):
-            model.fit(X, Y, verbose=0)
-            model.predict(X, verbose=0)
+@pytest.mark.parametrize("steps_per_execution", [1, 2])
+def test_calls_in_a_loop_leave_nothing_behind(steps_per_execution):
+    model, x = linear(steps_per_execution=steps_per_execution), np.zeros((4096, 3), np.float32)
+
+    def remains():
+        for _ in range(4):
+            model.fit(x, x[:, :1], batch_size=1024, verbose=0)
+            model.fit(batches(), steps_per_epoch=2, shuffle=False, verbose=0)
+            model.predict(x, batch_size=1024, verbose=0)
         gc.collect()
-        counts.append(len(gc.get_objects()))
-    assert counts[2] - counts[1] < 50
+        for thread in set(threading.enumerate()) - {threading.main_thread()}:
+            thread.join(60)
+        assert threading.active_count() == 1
+        return len(gc.get_objects()), tracemalloc.get_traced_memory()[0]
+
+    remains()
+    tracemalloc.start()
+    try:
+        before, after = remains(), remains()
+    finally:
+        tracemalloc.stop()
+    objects, size = np.subtract(after, before)
+    assert objects < 50
+    assert size < x.nbytes
+
+
+def test_predicting_on_a_new_length_compiles_nothing(monkeypatch):
+    model = linear()
+    for length in 2, 3, 4:
+        model.predict(X[:length], verbose=0)
+    monkeypatch.delattr(Segment, "_compile")
+    for length in range(5, len(X)):
+        assert model.predict(X[:length], verbose=0).shape == (length, 1)
+
+
+def test_thresholded_metrics_stay_in_the_native_call(steps):
+    model = linear(metrics=["auc", "precision"])
+    model.set_weights([np.ones((3, 1)) / 20, np.array([0.5])])
+    assert model.evaluate(X, Y > 0, verbose=0)[1:] == pytest.approx([1, 1], abs=0.02)
+    assert [step.is_one_region for step in steps] == [True]
 
 
 def test_mixed_precision_casts_symbolic_inputs():
@@ -98,13 +139,63 @@ def test_saving_and_exporting_with_a_lookup_table(tmp_path):
     np.testing.assert_array_equal(tf.saved_model.load(tmp_path / "exported").serve(words), expected)
 
 
-def test_an_error_in_a_layer_has_the_context_and_the_cause():
-    class Square(layers.Layer):
-        def call(self, x):
-            return tf.matmul(x, x)
+def test_saving_a_model_whose_call_takes_any_number_of_inputs(tmp_path):
+    class Total(keras.Model):
+        def build(self, *shapes):
+            self.scale = self.add_weight((), "ones")
 
-    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)Square\.call.*MatMul.*24, 3"):
+        @tf.function
+        def call(self, *inputs):
+            return self.scale * sum(inputs)
+
+    model, x = Total(), tf.constant(X)
+    model(x, x)
+    tf.saved_model.save(model, tmp_path)
+    np.testing.assert_array_equal(tf.saved_model.load(tmp_path).call(x, x), 2 * X)
+
+
+def test_tensorboard_logs_are_read_by_tensorflows_private_paths(tmp_path):
+    from tensorflow.core.util import event_pb2
+    from tensorflow.python.lib.io import tf_record
+
+    linear().fit(X, Y, verbose=0, callbacks=[keras.callbacks.TensorBoard(str(tmp_path))])
+    (path,) = (tmp_path / "train").iterdir()
+    events = map(event_pb2.Event.FromString, tf_record.tf_record_iterator(path))
+    assert "epoch_loss" in {value.tag for event in events for value in event.summary.value}
+
+
+def test_resetting_the_context_lets_the_cpu_be_divided_again():
+    from tensorflow.python.eager import context
+
+    (cpu,) = tf.config.list_physical_devices()
+    assert len(tf.config.list_logical_devices()) == 1
+    context._reset_context()
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    assert len(tf.config.list_logical_devices()) == 2
+    context._reset_context()
+    assert len(tf.config.list_logical_devices()) == 1
+
+
+class Square(layers.Layer):
+    def call(self, x):
+        return tf.matmul(x, x)
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+def test_an_error_in_a_layer_has_the_context_and_the_cause():
+    both = r"(?s)Square\.call.*MatMul.*24, 3"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=both):
         Square()(X)
+    with pytest.raises(ValueError, match=both):
+        keras.Sequential([Square()]).predict(X, verbose=0)
+
+
+def test_an_error_in_a_compiled_step_names_the_value_and_the_line():
+    model = keras.Sequential([layers.Embedding(3, 2)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"(?s)\[0, 3\).* 7.*keras.*gather"):
+        model.predict(np.array([[7]]), verbose=0)
 
 
 def test_slice_update_moves_a_block_back_to_fit():
@@ -133,6 +224,7 @@ def test_tf_keras_is_one_module_however_it_is_reached():
 
 def test_private_paths_hide_nothing_of_ours_and_explain_their_gaps():
     assert tf.compiler is sys.modules["headrace.compiler"]
+    assert importlib.import_module("tensorflow.core") is tf.core is sys.modules["headrace.core"]
     with pytest.raises(ImportError, match="not implemented"):
         import tensorflow.python.absent  # noqa: F401
 

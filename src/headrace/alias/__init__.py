@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 FOLDER = os.path.dirname(os.path.abspath(__file__))
 
@@ -28,3 +30,16 @@ def replace_tensorflow() -> None:
     if sys.path[:1] != [FOLDER]:
         sys.path.insert(0, FOLDER)
     pass_to_children()
+
+
+class KerasFallback:
+    """The last finder asked: where Keras finds no TensorFlow installed, it gets Headrace."""
+
+    def install(self) -> None:
+        sys.meta_path.append(self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "tensorflow" or "keras" not in sys.modules:
+            return None
+        replace_tensorflow()
+        return PathFinder.find_spec(name, [FOLDER])

@@ -16,11 +16,11 @@ class AliasImporter(NamespaceImporter):
     def install(self) -> None:
         super().install()
         if "keras" in sys.modules:
-            _private().rename_classes()
+            _private().take_tensorflows_names()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == "keras":
-            _private().rename_classes()
+            _private().take_tensorflows_names()
         return super().find_spec(name, path, target)
 
     def resolve(self, parts: Sequence[str]) -> Any:

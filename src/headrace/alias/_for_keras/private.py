@@ -23,6 +23,8 @@ _RENAMED = {
     "python.ops.ragged.ragged_tensor.RaggedTensor": "headrace.composites.ragged:RaggedTensor",
     "python.types.core.Tensor": "headrace.core.tensor:TensorLike",
 }
+# A .keras file names an activation by `__name__`, which is then its key in `custom_objects`.
+_ACTIVATIONS = {"log_softmax": "log_softmax_v2", "silu": "swish", "softmax": "softmax_v2"}
 _NAMES = _RENAMED | {
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_OWN}dynamic_update_slice",
     "core.util.event_pb2.Event": "headrace.formats.events:Event",
@@ -63,7 +65,9 @@ def _member(path: str, name: str) -> Any:
 
 
 @cache
-def rename_classes() -> None:
+def take_tensorflows_names() -> None:
+    for ours, theirs in _ACTIVATIONS.items():
+        resolve_name(f"headrace.api.nn:{ours}").__name__ = theirs
     for path, home in _RENAMED.items():
         cls = resolve_name(home)
         cls.__module__, _, cls.__name__ = f"tensorflow.{path}".rpartition(".")
