@@ -119,10 +119,10 @@ def test_other_processors(target, instruction, monkeypatch):
     """Their tiles and widths give right results here, and assemble to their own instructions."""
     texts, original = [pool.source(target.triple)], native.generate
 
-    def generate(block, external, _):
-        entry, layout = original(block, external, target)
-        texts.extend([entry.text, *entry.kernels])
-        return entry, layout
+    def generate(block, external, steady, _):
+        code = original(block, external, steady, target)
+        texts.extend([code.entry, *code.kernels])
+        return code
 
     monkeypatch.setattr(native, "generate", generate)
     monkeypatch.setenv("HEADRACE_DEBUG", "loops")

@@ -129,7 +129,7 @@ class _Fusion:
                 self.pinned[load.buffer] = "it holds indices"
                 continue
             position = tuple(substitute(index, binding) for index in load.position)
-            contracted = site.contracted or (reused and load in pair)
+            contracted = site.contracted or (reused and load in pair) or bool(store.unrolled)
             use = Site(site.root, position, site.conditional or guarded, contracted)
             self.sites[load.buffer][use] = max(depth, self.sites[load.buffer].get(use, 0))
 
@@ -141,6 +141,8 @@ class _Fusion:
             return "it is written in pieces"
         if isinstance(store.value, ir.Const):
             return None
+        if store.unrolled:
+            return "its elements are computed together"
         if any(site.root.block is not block for site in sites):
             return "a loop or branch reads it"
         sources = self.updated_later.intersection(load.buffer for load in store.loads)

@@ -163,6 +163,25 @@ class Within(Expr):
         return tuple(itertools.chain(*self.limits))
 
 
+@dataclass(frozen=True, eq=False)
+class Cases(Expr):
+    """The option that `loop` numbers. All are computed together, so they can share their work.
+
+    It is the whole value of a store that has this loop, and no option depends on the loop.
+    """
+
+    loop: Range
+    options: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.options
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.loop.index,)
+
+
 def as_expr(value: Any, dtype: DType) -> Expr:
     return value if isinstance(value, Expr) else Const(dtype, value)
 
@@ -249,6 +268,8 @@ def rewrite(
                     new = position_of(on_index(node.index), node.dtype)
                 case Reduce():
                     new = replace(node, body=visit(node.body))
+                case Cases():
+                    new = replace(node, options=tuple(map(visit, node.options)))
                 case Within():
                     limits = [(on_index(index), limit) for index, limit in node.limits]
                     new = within(limits, visit(node.inside), visit(node.outside))
@@ -279,6 +300,10 @@ class Store:
     @cached_property
     def reduction(self) -> Reduce | None:
         return next((node for node in self.nodes if isinstance(node, Reduce)), None)
+
+    @property
+    def unrolled(self) -> Range | None:
+        return self.value.loop if isinstance(self.value, Cases) else None
 
     @cached_property
     def indices(self) -> list[Index]:

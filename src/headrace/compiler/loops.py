@@ -36,7 +36,7 @@ _ALONG, _ACROSS, _CONTRACTED = 4096, 128, 512
 def tidy(block: Block) -> Block:
     steps: list[object] = []
     for step in block.steps:
-        if isinstance(step, Store):
+        if isinstance(step, Store) and not step.unrolled:
             steps += _in_blocks(_coalesced(_without_divisions(step)))
         elif isinstance(step, ir.Control):
             steps.append(replace(step, blocks=tuple(map(tidy, step.blocks))))

@@ -6,14 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
+from itertools import accumulate
+from typing import Any
 
 from headrace.compiler import ir
-from headrace.compiler.index import Index, ceil_div, greatest
+from headrace.compiler.index import Index, ceil_div, greatest, nominal
 from headrace.compiler.ir import Block, Buffer
 from headrace.compiler.schedule import Kernel, used_by
 from headrace.compiler.storage import Homes
+from headrace.core import dtypes
 
 LINE = 64
+# The first word of the prepared memory. While it is 0, a call begins with the prologue.
+IS_PREPARED = Buffer(dtypes.int32, (), "IsPrepared")
 
 
 def padded(buffer: Buffer, elements: Index) -> Index:
@@ -27,11 +32,17 @@ def _largest(sizes: Iterable[Index]) -> Index:
 
 @dataclass
 class Layout:
-    """The arena: a line for a failed check's witness, the buffers, and each thread's scratch."""
+    """The arena: a line for a failed check's witness, the buffers, and each thread's scratch.
+
+    What the prologue leaves for later calls lies apart, in the prepared memory.
+    """
 
     offsets: dict[Buffer, Index]
     scratch_start: Index
     scratch_bytes: Index
+    prepared: dict[Buffer, int]
+    prepared_bytes: int
+    prepared_from: set[Buffer]
 
     def total(self, threads: int) -> Index:
         return self.scratch_start + self.scratch_bytes * threads
@@ -39,7 +50,9 @@ class Layout:
 
 def lay_out(block: Block, homes: Homes, external: set[Buffer]) -> Layout:
     kernels = [step for step in ir.all_steps(block) if isinstance(step, Kernel)]
-    elsewhere = external.union(*(kernel.scratch for kernel in kernels))
+    used_early, kept = _prologue_buffers(block, homes, external)
+    ends = [0, *accumulate(nominal(padded(buffer, buffer.size)) for buffer in kept)]
+    elsewhere = external.union(kept, *(kernel.scratch for kernel in kernels))
     births, deaths = defaultdict(list), defaultdict(list)
     for buffer, (first, last) in _lifetimes(block, homes).items():
         if buffer not in elsewhere:
@@ -66,7 +79,23 @@ def lay_out(block: Block, homes: Homes, external: set[Buffer]) -> Layout:
     for sizes in slots:
         starts.append(starts[-1] + _largest(sizes))
     scratch = (sum(padded(*item) for item in kernel.scratch.items()) for kernel in kernels)
-    return Layout({b: starts[slot] for b, slot in slot_of.items()}, starts[-1], _largest(scratch))
+    offsets = {buffer: starts[slot] for buffer, slot in slot_of.items()}
+    prepared = dict(zip(kept, ends, strict=False))
+    return Layout(offsets, starts[-1], _largest(scratch), prepared, ends[-1], used_early)
+
+
+def _prologue_buffers(
+    block: Block, homes: Homes, external: set[Buffer]
+) -> tuple[set[Buffer], list[Buffer]]:
+    """All that the prologue uses, and those of its buffers that have to outlive it."""
+
+    def used(steps: list[Any]) -> dict[Buffer, None]:
+        return {b: None for step in ir.all_steps(Block(steps)) for b in used_by(step, homes)}
+
+    if not block.steps or getattr(block.steps[0], "selector", None) is not IS_PREPARED:
+        return set(), []
+    early, late = used(block.steps[:1]), used(block.steps[1:]) | {IS_PREPARED: None}
+    return set(early), [buffer for buffer in early if buffer in late and buffer not in external]
 
 
 def _suits(size: Index, slot: Index) -> bool:

@@ -36,6 +36,13 @@ class Launch(NamedTuple):
     allocators: list[Callable[[], Array]]
 
 
+class _Prepared(NamedTuple):
+    """What a region's prologue has made of these versions of its variables."""
+
+    versions: list[int] | None
+    memory: Array
+
+
 class Region:
     """Its native function takes inputs, constants, variables read, variables updated, results."""
 
@@ -77,14 +84,17 @@ class Region:
         read = [variable for variable, buffer in used.items() if buffer and variable not in updated]
         self.read, self.updated = [v.source for v in read], [v.source for v in updated]
         self.inputs, self.constants = list(region.inputs), list(region.constants.values())
-        held = filter(None, map(used.get, read + updated))
+        held = list(filter(None, map(used.get, read + updated)))
         block = region.scope.block
-        self.native = compiled(
-            block, [*region.inputs.values(), *region.constants, *held, *self.results]
-        )
+        external = [*region.inputs.values(), *region.constants, *held, *self.results]
+        self.native = compiled(block, external, [*held[: len(read)], *region.constants])
+        sources = self.native.prepared_from
+        self.prepared_from = [self.read[place] for place in sources if place < len(read)]
+        self._prepared = _Prepared(None, _NO_ARENA)
         self.assigns = bool(self.updated or self.replaced)
         self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
-        self.is_simple = not (self.assigns or self.read or any(c.restarts for c in self.checks))
+        restarts = any(check.restarts for check in self.checks)
+        self.is_simple = not (self.assigns or self.read or restarts or self.native.prepared_bytes)
 
     def _result(self, value: Value) -> int:
         if id(value) not in self._places:
@@ -138,8 +148,15 @@ class Region:
             if not array.flags.c_contiguous:
                 given[place] = allocate(array.shape, array.dtype)
                 np.copyto(given[place], array)
-        given += self.constants
+        given = [self._prepared, *given, *self.constants]
         if not self.is_simple:
+            versions = [(values[s] if type(s) is int else s).version for s in self.prepared_from]
+            if self.native.prepared_bytes and versions != given[0].versions:
+                self._prepared = _Prepared(None, _NO_ARENA)
+                given[0] = _Prepared(
+                    versions, allocate((self.native.prepared_bytes,), _NO_ARENA.dtype)
+                )
+                given[0].memory[:4] = 0
             given += [(values[s] if type(s) is int else s).array for s in self.read]
             given += [(values[s] if type(s) is int else s).exclusive() for s in self.updated]
         return given
@@ -152,7 +169,11 @@ class Region:
             arena = _NO_ARENA
         if len(arena) < launch.arena_bytes:
             arena = allocate((max(launch.arena_bytes, POOLED_FROM),), _NO_ARENA.dtype)
-        status = self.native.call((arena, launch.sizes, *given, *results))
+        prepared, *given = given
+        status = self.native.call((arena, launch.sizes, prepared.memory, *given, *results))
+        if prepared is not self._prepared:
+            prepared.memory[:4] = 1
+            self._prepared = prepared
         witness = int(arena[:8].view(np.int64)[0]) if status else 0
         if len(arena) <= _MOST_IDLE_ARENA_BYTES or len(arena) <= 2 * launch.arena_bytes:
             _arenas.append(arena)

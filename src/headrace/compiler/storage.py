@@ -19,6 +19,10 @@ class Homes(dict[Buffer, Buffer]):
             self[buffer], buffer = home, self[buffer]
         return home
 
+    def touched_by(self, store: Store) -> list[Buffer]:
+        """The home that the store writes, and then the others that it reads."""
+        return list(dict.fromkeys(map(self.of, (store.buffer, *ir.reads(store)))))
+
 
 def share(block: Block, homes: Homes, durable: frozenset[Buffer] = frozenset()) -> Block:
     """Turns bases and updates into shared homes or copies.
@@ -81,6 +85,8 @@ def share(block: Block, homes: Homes, durable: frozenset[Buffer] = frozenset()) 
 def _reads_only_own_element(step: object, old: Buffer) -> bool:
     """Whether the step writes its whole buffer, and reads `old` only where it is about to write."""
     if not isinstance(step, Store) or step.buffer.base or step.buffer.size != old.size:
+        return False
+    if step.unrolled:
         return False
     if step.reduction and any(
         isinstance(node, ir.Load) and node.buffer is old for node in ir.walk(step.reduction)

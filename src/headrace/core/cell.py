@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import threading
@@ -16,6 +17,8 @@ UPDATE_LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=UPDATE_LOCK._at_fork_reinit)  # type: ignore[attr-defined]
 
+_versions = itertools.count()
+
 
 class Cell:
     """A variable's current value: the one element of a resource tensor.
@@ -24,11 +27,13 @@ class Cell:
     `exclusive()`, which copies it first if anything else can see it.
     """
 
-    __slots__ = ("__weakref__", "array", "contents", "name")
+    __slots__ = ("__weakref__", "array", "contents", "name", "version")
 
     def __init__(self, contents: Spec, name: str) -> None:
         self.contents, self.name = contents, name
         self.array: Array | None = None
+        # No other cell has had this number, and this one has another after each change.
+        self.version = next(_versions)
 
     def read(self) -> Array:
         with UPDATE_LOCK:
@@ -39,10 +44,11 @@ class Cell:
     def write(self, array: Array) -> None:
         with UPDATE_LOCK:
             self.array = array if array.flags.c_contiguous else np.array(array, order="C")
+            self.version = next(_versions)
 
     def exclusive(self) -> Array:
         """The array, to be changed in place while UPDATE_LOCK is held."""
-        array = self.array
+        array, self.version = self.array, next(_versions)
         if array is None:
             return self.read()
         # A view's memory can be seen through its base, and borrowed memory is marked read-only.

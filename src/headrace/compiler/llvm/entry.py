@@ -1,7 +1,7 @@
 """Emits a region's entry: the one native function that Python calls, with a tuple of arrays.
 
-The tuple holds the arena, the run-time sizes, and then the external buffers. The result is 0, or
-the number of the check that failed, counting from 1 in program order.
+The tuple holds the arena, the run-time sizes, the prepared memory, and then the external buffers.
+The result is 0, or the number of the check that failed, counting from 1 in program order.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from headrace.compiler import ir
+from headrace.compiler.bands import THREADED_WORK
 from headrace.compiler.fingerprint import Fingerprint
 from headrace.compiler.index import Atom, Index, Symbol, nominal
 from headrace.compiler.ir import Block, Buffer
@@ -17,7 +18,7 @@ from headrace.compiler.llvm.builder import Builder, Value, integer
 from headrace.compiler.llvm.kernels import emit_kernel
 from headrace.compiler.llvm.primitives import index_value, stored_as
 from headrace.compiler.memory import Layout
-from headrace.compiler.schedule import THREADED_WORK, Kernel
+from headrace.compiler.schedule import Kernel
 from headrace.compiler.storage import Homes
 from headrace.compiler.target import Target
 
@@ -50,7 +51,7 @@ class _Emitter:
         self, block: Block, homes: Homes, layout: Layout, external: Sequence[Buffer], target: Target
     ) -> None:
         self.homes, self.layout, self.target = homes, layout, target
-        self.external = {buffer: 2 + place for place, buffer in enumerate(external)}
+        self.external = {buffer: 3 + place for place, buffer in enumerate(external)}
         self.b, self.entry, self.most_arguments, self.checks = Builder(), Entry(), 1, 0
         self.emitted: dict[str, tuple[str, list[int]]] = {}
         b = self.b
@@ -115,6 +116,8 @@ class _Emitter:
         home = self.homes.of(buffer)
         if home in self.external:
             return self._array(self.external[home])
+        if home in self.layout.prepared:
+            return self._at(self._array(2), integer(self.layout.prepared[home]))
         return self._at(self.arena, self._offset(self.layout.offsets[home]))
 
     def _scalar(self, buffer: Buffer) -> Value:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 from headrace.compiler import ir
-from headrace.compiler.fusion import cost
+from headrace.compiler.fusion import cost, factors
 from headrace.compiler.index import (
     Index,
     Range,
@@ -26,6 +27,8 @@ from headrace.compiler.target import Target
 _UNROLLED = 9
 # Beyond this much arithmetic, one vector's chain of dependent operations is the bottleneck.
 _LIGHT = 8
+# At most this many turns of a loop are done at once, to share their loads.
+_JAMMED = 7
 
 Carry = Callable[..., Sequence[Value] | None]
 
@@ -37,15 +40,31 @@ def emit_store(
     frame.b.forget_loads()
     width = _width(store, target)
     along = _vector_loop(store, width)
+    jammed = _jammed_loop(store, along)
 
     def limits(loop: Range) -> tuple[Value, Value, int]:
         if band and loop is store.ranges[0] and not store.combine:
             return band
         return integer(0), frame.scalar(loop.extent), _grain(loop)
 
+    def jammed_turns(first: Value, count: int) -> None:
+        assert along is not None and jammed is not None
+        start = frame.named(first, jammed.extent)
+
+        def body(points: Sequence[Point]) -> None:
+            finish(store, [points[0].moved({jammed: start + k}) for k in range(count)])
+
+        sweep(frame, Point(frame), along, limits(along), width, 1, body)
+
     def innermost() -> None:
-        if along is not None and along in store.ranges:
+        if jammed is not None:
+            count = min(range(_JAMMED, 3, -1), key=lambda n: nominal(jammed.extent) % n)
+            middle = frame.scalar(jammed.extent // count * count)
+            frame.b.loop(integer(0), middle, count, lambda i: jammed_turns(i, count))
+            frame.b.loop(middle, frame.scalar(jammed.extent), 1, lambda i: jammed_turns(i, 1))
+        elif along is not None and along in store.ranges:
             chains = _chains(store.nodes) if store.reduction or cost(store.nodes) > _LIGHT else 1
+            chains = 1 if store.unrolled else chains
             sweep(
                 frame,
                 Point(frame),
@@ -72,7 +91,22 @@ def emit_store(
 
         frame.b.loop(*limits(loops[0])[:2], 1, turn)
 
-    outer([loop for loop in store.ranges if loop is not along])
+    outer([loop for loop in store.ranges if loop not in (along, jammed, store.unrolled)])
+
+
+def _jammed_loop(store: Store, along: Range | None) -> Range | None:
+    """A loop whose neighbouring turns share loads, as the pixels of a depthwise convolution do."""
+    pair = factors(store.reduction)
+    if pair is None or len(store.ranges) < 3 or along is not store.ranges[-1] or store.combine:
+        return None
+    loop = store.ranges[-2]
+    is_shared = any(loop not in ranges_in(load.position[0]) for load in pair)
+    return loop if is_shared and loop not in _shaping(store) and nominal(loop.extent) > 3 else None
+
+
+def _shaping(store: Store) -> frozenset[Range]:
+    """The loops on which the extents of others depend."""
+    return frozenset().union(*(ranges_in(loop.extent) for loop in store.all_ranges))
 
 
 def _chains(nodes: list[ir.Expr]) -> int:
@@ -86,6 +120,11 @@ def _grain(loop: Range) -> int:
 
 def finish(store: Store, points: Sequence[Point]) -> None:
     """Computes the store's value at all points, and only then writes any of them."""
+    if isinstance(cases := store.value, ir.Cases):
+        for point, (number, option) in itertools.product(points, enumerate(cases.options)):
+            place = point.moved({cases.loop: number})
+            place.store(store.buffer, store.position[0], point.value(option))
+        return
     reduction = store.reduction
     if reduction and reduction not in points[0].known:
         accumulate(points, reduction)
@@ -244,7 +283,7 @@ def _vector_loop(store: Store, width: int) -> Range | None:
     loads = [node.position[0] for node in inner if isinstance(node, ir.Load)]
     terms = nominal(product(loop.extent for loop in reduction.ranges)) if reduction else 1
     arithmetic = 1 + cost(list(inner))
-    shaping = frozenset().union(*(ranges_in(loop.extent) for loop in store.all_ranges))
+    shaping = _shaping(store)
 
     def access(offset: Index, loop: Range) -> int:
         return 1 if stride(offset, loop) in (0, 1) else 2 * width
@@ -266,6 +305,6 @@ def _vector_loop(store: Store, width: int) -> Range | None:
             if store.combine
             else True
         )
-        return distinct and loop not in shaping
+        return distinct and loop not in shaping and loop is not store.unrolled
 
     return min([*filter(allowed, reversed(store.all_ranges)), None], key=cycles)

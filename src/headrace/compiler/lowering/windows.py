@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,13 +15,12 @@ from headrace.compiler import ir
 from headrace.compiler.index import Index, ceil_div, flatten, greatest, least, product
 from headrace.compiler.ir import Buffer, Expr
 from headrace.compiler.lowering.context import Element, Output, Position, lowers
+from headrace.compiler.lowering.winograd import Pixels, Winograd
 from headrace.compiler.sizes import as_indices
 from headrace.compiler.values import UnsupportedError, Value
 from headrace.core import dtypes
 from headrace.core.spec import Dims
 from headrace.ops.window import Window, conv_window, pool_window
-
-Pixels = Callable[[Index, Sequence[Index], Index], Expr]
 
 
 class Axis(NamedTuple):
@@ -72,18 +72,47 @@ class Geometry:
         """The image in a frame of zeros, so that a contraction can read it without tests."""
         batch, own, channels = self.split(image.dims)
 
-        def element(position: Position) -> Expr:
-            where = [i - shift for i, shift in zip(position[1:-1], before, strict=True)]
-            pixel = self.pixels(image)(position[0], where, position[-1])
-            return ir.within(list(zip(where, own, strict=True)), pixel, 0)
-
+        pixels = self.pixels(image)
         if image.empty:
             return lambda *_: ir.Const(image.dtype, 0)
-        frame = out.define(image.dtype, (batch, *spatial, channels), element)
-        return lambda n, where, c: frame[n, *(i + s for i, s in zip(where, before, strict=True)), c]
+        after = [greatest(n - b - size, 0) for n, b, size in zip(spatial, before, own, strict=True)]
+        if all(margin == 0 for margin in (*before, *after)):
+            return pixels
+
+        def moved(where: Sequence[Index], sign: int = 1) -> list[Index]:
+            return [i + sign * shift for i, shift in zip(where, before, strict=True)]
+
+        def tested(at: Position) -> Expr:
+            where = moved(at[1:-1], -1)
+            return ir.within(list(zip(where, own, strict=True)), pixels(at[0], where, at[-1]), 0)
+
+        if all(isinstance(margin, int) for margin in (*before, *after)):
+            # Whatever computes the image can then write it straight into the frame.
+            whole = [sum(parts) for parts in zip(before, own, after, strict=True)]
+            frame = out.write(
+                Buffer(image.dtype, (batch, *whole, channels), out.name),
+                (batch, *own, channels),
+                lambda at: pixels(at[0], at[1:-1], at[-1]),
+                lambda at: (at[0], *moved(at[1:-1]), at[-1]),
+            )
+            for axis, (first, last) in enumerate(zip(before, after, strict=True), 1):
+                _clear(out, frame, axis, 0, first)
+                _clear(out, frame, axis, frame.dims[axis] - last, last)
+        else:
+            frame = out.define(image.dtype, (batch, *spatial, channels), tested)
+        return lambda n, where, c: frame[n, *moved(where), c]
 
     def padded_input(self, out: Output, image: Value) -> Pixels:
         return self.padded(out, image, [a.before for a in self.axes], [a.reach for a in self.axes])
+
+
+def _clear(out: Output, frame: Buffer, axis: int, start: Index, count: Index) -> None:
+    out.write(
+        frame,
+        (*frame.dims[:axis], count, *frame.dims[axis + 1 :]),
+        lambda _: ir.Const(frame.dtype, 0),
+        lambda at: (*at[:axis], at[axis] + start, *at[axis + 1 :]),
+    )
 
 
 class _Convolution(Geometry):
@@ -99,6 +128,19 @@ class _Convolution(Geometry):
             channels = self.window.batch_and_channels(image)[1]
             groups = 1 if channels == inputs else int(channels) // int(inputs)
             self.groups, self.inputs, self.outputs = as_indices((groups, inputs, outputs // groups))
+
+    def winograd(self, out: Output, batch: Index, spatial: Sequence[Index]) -> Winograd | None:
+        """The tiling for results, or for a gradient, of these sizes, if one is of use."""
+        is_dense = all(axis.stride == axis.dilation == 1 for axis in self.axes)
+        if not is_dense or self.groups != 1 or out.dtype is not dtypes.float32:
+            return None
+        channels = (self.inputs, self.outputs)[:: -1 if "Input" in out.name else 1]
+        return Winograd.suiting(self.sizes, batch, spatial, *channels)
+
+    def framed(self, out: Output, image: Value, before: Sequence[Index], spatial: Any) -> Pixels:
+        """The padded image, counted from the corner of the frame."""
+        pixels = self.padded(out, image, before, spatial)
+        return lambda n, where, c: pixels(n, list(map(operator.sub, where, before)), c)
 
     def group(self, channel: Index, per_group: Index) -> tuple[Index, Index]:
         """The group of a channel, and its number within that."""
@@ -117,6 +159,9 @@ class _Convolution(Geometry):
 @lowers("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def _convolve(out: Output, x: Value, filters: Value, **attrs: Any) -> Element:
     conv = _Convolution(out.name, x.sizes, filters.sizes, attrs)
+    if tiling := conv.winograd(out, *conv.split(out.dims)[:2]):
+        image = conv.framed(out, x, [axis.before for axis in conv.axes], tiling.reach)
+        return conv.element(tiling.convolve(out, image, lambda k, i, o: filters.at((*k, i, o))))
     image = conv.padded_input(out, x)
 
     def pixel(n: Index, where: Any, channel: Index) -> Expr:
@@ -137,7 +182,12 @@ def _filter_gradient(out: Output, x: Value, shape: Value, dy: Value, **attrs: An
     conv = _Convolution(out.name, x.sizes, shape.spec.sizes() or (), attrs)
     if dy.empty:
         return lambda _: ir.Const(out.dtype, 0)
-    image, (batch, spatial, _) = conv.padded_input(out, x), conv.split(dy.dims)
+    batch, spatial, _ = conv.split(dy.dims)
+    if tiling := conv.winograd(out, batch, spatial):
+        image = conv.framed(out, x, [axis.before for axis in conv.axes], tiling.reach)
+        gradient = conv.framed(out, dy, [0] * len(spatial), tiling.covered)
+        return tiling.filter_gradient(out, image, gradient)
+    image = conv.padded_input(out, x)
 
     def element(position: Position) -> Expr:
         taps, (i, o) = position[:-2], position[-2:]
@@ -172,6 +222,14 @@ def _input_gradient(
         ceil_div(max((int(size) - 1) * axis.dilation - int(before), 0), axis.stride)
         for axis, size, before in zip(conv.axes, window.size, window.before, strict=True)
     ]
+    is_overpadded = any(b >= size for b, size in zip(window.before, window.size, strict=True))
+    if not is_overpadded and (tiling := conv.winograd(out, *conv.split(out.dims)[:2])):
+
+        def flipped(taps: Position, o: Index, i: Index) -> Expr:
+            return filters.at((*(n - 1 - k for n, k in zip(conv.sizes, taps, strict=True)), i, o))
+
+        image = conv.framed(out, dy, margins, tiling.reach)
+        return conv.element(tiling.convolve(out, image, flipped))
     extents = [
         m + (a.input - 1 + a.before) // a.stride + 1
         for m, a in zip(margins, conv.axes, strict=True)
