@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field
 
 from headrace.compiler.contraction import Contraction, extent
-from headrace.compiler.fusion import cost
 from headrace.compiler.index import (
     Index,
     Range,
@@ -29,7 +29,7 @@ Member = Store | Contraction
 THREADED_WORK = 1 << 18
 # A task's elements of one buffer: a few such bands fit the first-level cache together.
 _BAND = 2048
-_MOST_STORES = 12
+_MOST_STORES = 20
 _FEWEST_ROWS = 16
 # Every band reads all panels of a contraction, so the larger they are, the more rows it needs.
 _ROWS_BY_PANEL_BYTES = {256 << 10: 24, 1 << 20: 48, 16 << 20: 96}
@@ -42,16 +42,8 @@ def store_of(member: Member) -> Store:
     return member.store if isinstance(member, Contraction) else member
 
 
-def work_of(member: Member) -> Index:
-    if isinstance(member, Contraction):
-        return member.work
-    per_element = 1 + len(member.loads) + cost(member.nodes)
-    loops = [loop for loop in member.all_ranges if loop is not member.unrolled]
-    return product(loop.most for loop in loops) * per_element
-
-
 def is_tiny(member: Member) -> bool:
-    work = work_of(member)
+    work = member.work
     return isinstance(member, Store) and isinstance(work, int) and work < THREADED_WORK // 4
 
 
@@ -87,7 +79,7 @@ class Bands:
 
     @property
     def work(self) -> Index:
-        return sum(map(work_of, self.members))
+        return sum(member.work for member in self.members)
 
     @property
     def tasks(self) -> Index:
@@ -150,17 +142,17 @@ def joined(kernel: Bands, member: Member, homes: Homes) -> Bands | None:
         return None
     if all(map(is_tiny, members)):
         return Bands.of(members, 1)
+    stores = list(map(store_of, members))
+    touched = list(map(homes.touched_by, stores))
+    if set(touched[-1]).isdisjoint(itertools.chain(*touched[:-1])):
+        return None
     extents = list(map(outer_extent, members))
     rows = min(extents, key=nominal)
     if any(each % rows != 0 for each in extents):
         return None
     if nominal(rows) < min(_FEWEST_ROWS, max(map(nominal, extents))):
         return None
-    stores = list(map(store_of, members))
-    touched = list(map(homes.touched_by, stores))
-    users = Counter(buffer for buffers in touched for buffer in buffers)
-    if all(users[buffer] == 1 for buffer in touched[-1]):
-        return None
+    users = Counter(itertools.chain(*touched))
     contested = [buffers[0] for buffers in touched if users[buffers[0]] > 1]
     plans = [each for each in members if isinstance(each, Contraction)]
     # A contraction gives up its own tasks only to keep an operand or its result in cache.

@@ -19,7 +19,7 @@ from headrace.compiler.index import (
     substitute,
     terms_of,
 )
-from headrace.compiler.ir import Block, Buffer, Expr, Load, Store
+from headrace.compiler.ir import Block, Buffer, Expr, Load, Store, cost
 
 # Bounds the size of one kernel, and with it compile time and the depth of recursion.
 MOST_NODES = 900
@@ -27,7 +27,6 @@ MOST_DEPTH = 120
 # Arithmetic worth repeating to save a store and a load.
 CHEAP = 2
 LONG_EPILOGUE = 16
-_COSTS = {"div": 4, "sqrt": 4, "bitcast": 0}
 
 
 @dataclass(eq=False)
@@ -63,10 +62,6 @@ def factors(reduction: ir.Reduce | None) -> tuple[Load, Load] | None:
         case ir.Reduce(dtype, "add", _, ir.Apply(_, "mul", (Load() as a, Load() as b))):
             return (a, b) if dtype.is_floating else None
     return None
-
-
-def cost(nodes: list[Expr]) -> int:
-    return sum(_COSTS.get(node.primitive, 1) for node in nodes if isinstance(node, ir.Apply))
 
 
 class _Fusion:

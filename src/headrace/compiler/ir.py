@@ -26,6 +26,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 
 _numbers = itertools.count()
+_COSTS = {"div": 4, "sqrt": 4, "bitcast": 0}
 
 
 @dataclass(eq=False, repr=False)
@@ -248,6 +249,11 @@ def walk(root: Expr) -> list[Expr]:
     return nodes
 
 
+def cost(nodes: list[Expr]) -> int:
+    """Their arithmetic, in additions."""
+    return sum(_COSTS.get(node.primitive, 1) for node in nodes if isinstance(node, Apply))
+
+
 def rewrite(
     root: Expr,
     on_index: Callable[[Index], Index],
@@ -319,6 +325,12 @@ class Store:
     @property
     def all_ranges(self) -> tuple[Range, ...]:
         return self.ranges + (self.reduction.ranges if self.reduction else ())
+
+    @cached_property
+    def work(self) -> Index:
+        """Roughly, its operations on single elements."""
+        turns = product(loop.most for loop in self.all_ranges if loop is not self.unrolled)
+        return turns * (1 + len(self.loads) + cost(self.nodes))
 
     def with_reduction(self, reduction: Expr) -> Store:
         def on_node(node: Expr) -> Expr:

@@ -26,13 +26,13 @@ from headrace.compiler.storage import Homes
 
 Kernel = Bands | Contraction | Packing
 
-# A store may join an earlier kernel, if it has nothing to do with the few that lie between.
-_LOOK_BACK = 4
+# A store may join an earlier kernel, if it has nothing to do with the steps that lie between.
+_LOOK_BACK = 32
 
 
 def schedule(block: Block, homes: Homes, external: set[Buffer]) -> Block:
     """Replaces the stores by kernels."""
-    grouped = _grouped(block, homes)
+    grouped = _grouped(block, homes, external)
     users = Counter(buffer for step in ir.all_steps(grouped) for buffer in used_by(step, homes))
     users.update([*external, *homes.values()])
     for step in ir.all_steps(grouped):
@@ -53,30 +53,39 @@ def used_by(step: Kernel | ir.Check | ir.Control, homes: Homes) -> list[Buffer]:
     return [homes.of(step.witness if isinstance(step, ir.Check) else step.selector)]
 
 
-def _grouped(block: Block, homes: Homes) -> Block:
+def _grouped(block: Block, homes: Homes, external: set[Buffer]) -> Block:
     steps: list[Any] = []
     for step in block.steps:
         if isinstance(step, ir.Control):
-            blocks = tuple(_grouped(inner, homes) for inner in step.blocks)
+            blocks = tuple(_grouped(inner, homes, external) for inner in step.blocks)
             steps.append(replace(step, blocks=blocks))
         elif not isinstance(step, Member):
             steps.append(step)
-        elif not _join(steps, step, homes):
+        elif not _join(steps, step, homes, external):
             steps.append(Bands.of([step], 1 if is_tiny(step) else outer_extent(step)))
     return Block([kernel for step in steps for kernel in _finished(step)])
 
 
-def _join(steps: list[Any], member: Member, homes: Homes) -> bool:
-    touched = homes.touched_by(store_of(member))
+def _join(steps: list[Any], member: Member, homes: Homes, external: set[Buffer]) -> bool:
+    """Adds the member to the earliest kernel that it can reach and that will have it."""
+    touched, places = homes.touched_by(store_of(member)), []
     for place in reversed(range(len(steps))[-_LOOK_BACK:]):
-        if not isinstance(kernel := steps[place], Bands):
+        step = steps[place]
+        # Until a check has passed, the caller's buffers stay as they are.
+        if isinstance(step, ir.Check) and touched[0] not in external:
+            if homes.of(step.witness) is touched[0]:
+                break
+            continue
+        if not isinstance(step, Bands):
             break
-        if (both := joined(kernel, member, homes)) is not None:
+        places.append(place)
+        others = [homes.touched_by(store) for store in step.stores]
+        if any(touched[0] in theirs or theirs[0] in touched for theirs in others):
+            break
+    for place in reversed(places):
+        if (both := joined(steps[place], member, homes)) is not None:
             steps[place] = both
             return True
-        writes = {homes.of(store.buffer) for store in kernel.stores}
-        if touched[0] in used_by(kernel, homes) or not writes.isdisjoint(touched):
-            break
     return False
 
 

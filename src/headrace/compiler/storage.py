@@ -11,6 +11,9 @@ from headrace.compiler.ir import Block, Buffer, Store
 class Homes(dict[Buffer, Buffer]):
     """Maps a buffer to the one whose memory it uses."""
 
+    def __init__(self) -> None:
+        self._touched: dict[Store, list[Buffer]] = {}
+
     def of(self, buffer: Buffer) -> Buffer:
         home = buffer
         while home in self:
@@ -20,8 +23,11 @@ class Homes(dict[Buffer, Buffer]):
         return home
 
     def touched_by(self, store: Store) -> list[Buffer]:
-        """The home that the store writes, and then the others that it reads."""
-        return list(dict.fromkeys(map(self.of, (store.buffer, *ir.reads(store)))))
+        """The home that the store writes, and then the others that it reads. Homes are final."""
+        if store not in self._touched:
+            buffers = store.buffer, *ir.reads(store)
+            self._touched[store] = list(dict.fromkeys(map(self.of, buffers)))
+        return self._touched[store]
 
 
 def share(block: Block, homes: Homes, durable: frozenset[Buffer] = frozenset()) -> Block:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 
 from headrace.compiler import ir
-from headrace.compiler.fusion import cost, factors
+from headrace.compiler.fusion import factors
 from headrace.compiler.index import (
     Index,
     Range,
@@ -17,7 +17,7 @@ from headrace.compiler.index import (
     ranges_in,
     stride,
 )
-from headrace.compiler.ir import Reduce, Store
+from headrace.compiler.ir import Reduce, Store, cost
 from headrace.compiler.llvm.builder import Value, as_constant, integer, vector_of
 from headrace.compiler.llvm.points import Frame, Lanes, Point
 from headrace.compiler.llvm.primitives import across_lanes, compute

@@ -109,7 +109,7 @@ class Winograd:
     def convolve(self, out: Writer, image: Pixels, weight: Callable[..., Expr]) -> Pixels:
         """`image` is padded to `reach`, and `weight(taps, input, output)` reads the filter."""
         tiles, points, inputs, outputs = self.tiles, self.points, self.inputs, self.outputs
-        weights = _buffer(out, points, inputs, outputs)
+        weights = _buffer(out, points, inputs | 1, outputs)
         _transform(
             out,
             weights,
