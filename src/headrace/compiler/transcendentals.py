@@ -37,12 +37,17 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    dtypes.float32: Format(dtypes.int32, 23, 127, exp_terms=6, log_terms=4, sin_terms=6),
-    dtypes.float64: Format(dtypes.int64, 52, 1023, exp_terms=12, log_terms=10, sin_terms=11),
+    dtypes.float32: Format(dtypes.int32, 23, 127, exp_terms=5, log_terms=4, sin_terms=6),
+    dtypes.float64: Format(dtypes.int64, 52, 1023, exp_terms=11, log_terms=10, sin_terms=11),
 }
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    if len(coefficients) > 6:
+        # The even and the odd powers make two chains of half the length, which run side by side.
+        square = x * x
+        even, odd = (_polynomial(square, coefficients[start::2]) for start in (0, 1))
+        return apply("muladd", odd, x, even)
     result = as_expr(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = apply("muladd", result, x, coefficient)
@@ -57,43 +62,59 @@ def _less_multiples(x: Expr, count: Expr, constant: Fraction, parts: int) -> Exp
     return x
 
 
-def _exp_parts(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """`(q, a, b)` with exp(x) = (1 + q) * a * b. Two powers of two reach the subnormals."""
+@cache
+def _exp_coefficients(terms: int) -> list[float]:
+    """(exp(r) - 1 - r) / r**2 within ln(2) / 2 of 0: a longer series, economised to so many terms."""
+    series = np.polynomial.Polynomial([1 / math.factorial(n + 2) for n in range(terms + 4)])
+    fit = series.convert([-0.35, 0.35], np.polynomial.Chebyshev).truncate(terms)
+    return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
+
+
+def _nearest_power(x: Expr, offset: int) -> tuple[Expr, Expr]:
+    """The n for which 2**n is nearest to exp(x), and an integer whose low bits are n + offset."""
     form = FORMATS[x.dtype]
-    limit = (form.bias + form.mantissa + 2) * float(LN2)
-    x = apply("min", limit, apply("max", -limit, x))
-    rounder = form.rounder + 2 * form.bias
-    rounded = apply("muladd", x, float(1 / LN2), rounder)
-    r = _less_multiples(x, rounded - rounder, LN2, 2)
-    series = _polynomial(r, [1 / math.factorial(n + 2) for n in range(form.exp_terms)])
-    exponent = rounded.bitcast(form.integer)
-    half = exponent >> 1
-    a, b = ((part << form.mantissa).bitcast(x.dtype) for part in (half, exponent - half))
-    return apply("muladd", r * r, series, r), a, b
+    rounded = apply("muladd", x, float(1 / LN2), form.rounder + offset)
+    return rounded - (form.rounder + offset), rounded.bitcast(form.integer)
+
+
+def _from_exponent(bits: Expr, dtype: DType) -> Expr:
+    return (bits << FORMATS[dtype].mantissa).bitcast(dtype)
+
+
+def _small_expm1(r: Expr) -> Expr:
+    return apply("muladd", r * r, _polynomial(r, _exp_coefficients(FORMATS[r.dtype].exp_terms)), r)
 
 
 def exp(x: Expr) -> Expr:
-    q, a, b = _exp_parts(x)
-    return apply("muladd", q, a, a) * b
+    """It scales by two powers of two, so as to reach the subnormals and the largest numbers."""
+    form = FORMATS[x.dtype]
+    limit = (form.bias + form.mantissa + 2) * float(LN2)
+    x = apply("min", limit, apply("max", -limit, x))
+    n, bits = _nearest_power(x, 2 * form.bias)
+    half = bits >> 1
+    a, b = _from_exponent(half, x.dtype), _from_exponent(bits - half, x.dtype)
+    return apply("muladd", _small_expm1(_less_multiples(x, n, LN2, 2)), a, a) * b
 
 
-def _modest_expm1(x: Expr) -> Expr:
-    q, a, b = _exp_parts(x)
-    scale = a * b
-    return apply("muladd", q, scale, scale - 1)
+def _modest_exp(x: Expr, plus: int) -> Expr:
+    """exp(x) + plus, where exp(x) is well inside the range of normal numbers."""
+    n, bits = _nearest_power(x, FORMATS[x.dtype].bias)
+    scale = _from_exponent(bits, x.dtype)
+    return apply("muladd", _small_expm1(_less_multiples(x, n, LN2, 2)), scale, scale + plus)
 
 
 def expm1(x: Expr) -> Expr:
-    return apply("copysign", select(x > 50, exp(x), _modest_expm1(x)), x)
+    return apply("copysign", select(x > 50, exp(x), _modest_exp(apply("max", -50, x), -1)), x)
 
 
 def tanh(x: Expr) -> Expr:
-    grown = _modest_expm1(apply("min", 40, 2 * abs(x)))
+    grown = _modest_exp(apply("min", 40, 2 * abs(x)), -1)
     return apply("copysign", grown / (grown + 2), x)
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    limit = FORMATS[x.dtype].bias * float(LN2)
+    return select(x < -limit, 0, 1 / _modest_exp(-apply("min", 50, x), 1))
 
 
 def log(x: Expr) -> Expr:
@@ -161,11 +182,13 @@ def _erfc_coefficients() -> list[float]:
 def _erfc_of_magnitude(x: Expr) -> Expr:
     x = apply("min", _ERFC_END, abs(x))
     t = 2 / (2 + x)
-    square = x * x
-    factor = t * _polynomial(t - 0.5, _erfc_coefficients())
-    # Rounding the square would cost up to 50 ulp once exp has magnified it.
-    factor = apply("muladd", factor, apply("fma", -x, x, square), factor)
-    return exp(-square) * factor
+    # The scale is too large and the factor too small, so that their product may be subnormal.
+    factor = t * _polynomial(t - 0.5, [c * 2.0**-64 for c in _erfc_coefficients()])
+    n, bits = _nearest_power(-(x * x), FORMATS[x.dtype].bias + 64)
+    # Rounding the square would cost up to 50 ulp. n times the short part of ln(2) is exact.
+    short = 355 / 512
+    r = apply("fma", n, short - float(LN2), apply("fma", -x, x, n * -short))
+    return apply("muladd", _small_expm1(r), factor, factor) * _from_exponent(bits, x.dtype)
 
 
 def erfc(x: Expr) -> Expr:
