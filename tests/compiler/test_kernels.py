@@ -119,8 +119,8 @@ def test_other_processors(target, instruction, monkeypatch):
     """Their tiles and widths give right results here, and assemble to their own instructions."""
     texts, original = [pool.source(target.triple)], native.generate
 
-    def generate(block, external, steady, _):
-        code = original(block, external, steady, target)
+    def generate(block, inputs, others, steady, _):
+        code = original(block, inputs, others, steady, target)
         texts.extend([code.entry, *code.kernels])
         return code
 

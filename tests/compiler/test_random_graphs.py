@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace.compiler import region
+from headrace.compiler import launch
 from headrace.compiler.program import Program
 from headrace.core.registry import HOOKS
 from headrace.graph.func_graph import trace
@@ -198,9 +198,9 @@ def test_compiled_matches_interpreter(seed, monkeypatch):
     graph = trace("random", random_program(seed), [tf.TensorSpec(a.shape, a.dtype) for a in arrays])
     arrays += [tensor.numpy() for tensor in graph.external_captures]
     allocate = partial(fenced, at_end=seed % 5 != 0)
-    monkeypatch.setattr(region, "allocate", allocate)
-    monkeypatch.setattr(region, "POOLED_FROM", 0)
-    monkeypatch.setattr(region, "_arenas", [])
+    monkeypatch.setattr(launch, "allocate", allocate)
+    monkeypatch.setattr(launch, "POOLED_FROM", 0)
+    monkeypatch.setattr(launch, "_arenas", [])
     for place, array in enumerate(arrays):
         arrays[place] = allocate(array.shape, array.dtype)
         arrays[place][...] = array

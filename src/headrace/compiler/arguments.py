@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.compiler.index import LEAST_SIZE
 from headrace.compiler.ir import Buffer
+from headrace.compiler.launch import picker
 from headrace.compiler.lowering import dense_lists
 from headrace.compiler.lowering.lists import from_rows
 from headrace.compiler.sizes import Guards, as_indices
@@ -21,6 +23,8 @@ from headrace.core.spec import Array, Spec
 from headrace.core.tensor import Tensor
 
 Sizes = tuple[Any, ...] | None
+
+_shape, _form = attrgetter("shape"), attrgetter("form")
 
 
 class Key(NamedTuple):
@@ -44,20 +48,38 @@ class Arguments:
         self.types = types
         self.handles = [place for place, dtype in enumerate(types) if dtype is dtypes.resource]
         self.opened: tuple[int, ...] = ()
+        self._handles_among = picker(self.handles)
+        self._others_among = picker(
+            [n for n, dtype in enumerate(types) if dtype is not dtypes.resource]
+        )
+
+    def glance(self, arrays: Sequence[Array]) -> tuple[Hashable, list[Any]]:
+        """Like `describe` but far quicker, with a key that suffices while no input is opened.
+
+        That key is None unless the handles hold distinct variables.
+        """
+        try:
+            cells = [*map(np.ndarray.item, self._handles_among(arrays))]
+            key = (*map(_shape, self._others_among(arrays)), *map(_form, cells))
+        except (ValueError, AttributeError):
+            return None, []
+        return key if len({*cells}) == len(cells) else None, [*arrays, *cells]
 
     def describe(self, arrays: Sequence[Array]) -> tuple[Key, list[Any]]:
-        """The key, and the values: cells in place of handles, and last the opened lists' arrays."""
+        """The key, and the values: the arrays, each handle's cell, and the opened lists' rows."""
         values: list[Any] = list(arrays)
         sizes: list[Sizes] = [array.shape for array in arrays]
         rest: list[Any] = []
         cells = []
         for place in self.handles:
             if not sizes[place] and type(cell := arrays[place].item()) is Cell:
-                values[place], held = cell, cell.array
+                values.append(cell)
+                held = cell.array
                 sizes[place] = None if held is None else held.shape
                 cells.append(cell)
                 rest.append(cell.contents.dtype)
             else:
+                values.append(None)
                 rest.append(None)
         if len(set(cells)) < len(cells):
             rest += map(cells.index, cells)
@@ -76,12 +98,13 @@ class Arguments:
     ) -> list[Tensor]:
         """The inputs as the specialiser sees them, given the sizes that it may rely on."""
         inputs: list[Tensor] = []
+        cells = {place: n for n, place in enumerate(self.handles, len(self.types))}
         for place, (dtype, sizes) in enumerate(zip(self.types, pattern, strict=False)):
-            if isinstance(cell := values[place], Cell):
-                inputs.append(Handle(region.variable(cell, place, sizes)))
+            if place in cells and (cell := values[cells[place]]) is not None:
+                inputs.append(Handle(region.variable(cell, cells[place], sizes)))
             else:
                 inputs.append(_given(region, Spec(dtype, sizes), place))
-        source = len(self.types)
+        source = len(self.types) + len(cells)
         for place, contents in zip(self.opened, pattern[len(self.types) :], strict=True):
             dtype, array = self.types[place], values[place]
             if dtype is not dtypes.variant:

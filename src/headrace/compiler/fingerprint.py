@@ -8,17 +8,20 @@ from functools import cache
 from typing import Any
 
 from headrace.compiler.index import Atom, Compound, Polynomial, Range, Symbol
-from headrace.compiler.ir import Buffer, Check
+from headrace.compiler.ir import Buffer, Check, Store
 
 
 class Fingerprint:
-    """Names play no part: each object is known by the order in which it was first met."""
+    """Names play no part: each object is known by the order in which it was first met.
 
-    def __init__(self, *things: Any, with_bases: bool) -> None:
+    Bases and sources count only if the thing `is_whole`: a kernel's code depends on neither.
+    """
+
+    def __init__(self, *things: Any, is_whole: bool) -> None:
         self.met: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._words: list[Any] = []
-        self._with_bases = with_bases
+        self._is_whole = is_whole
         self._visit(things)
         self.digest = hashlib.sha256(repr(self._words).encode()).hexdigest()
 
@@ -48,7 +51,9 @@ class Fingerprint:
         """None for a plain value, whose repr says all."""
         match thing:
             case Buffer():
-                return thing.dtype, thing.dims, thing.base if self._with_bases else None
+                return thing.dtype, thing.dims, thing.base if self._is_whole else None
+            case Store() if not self._is_whole:
+                return thing.buffer, thing.position, thing.ranges, thing.value, thing.combine
             case Range():
                 return (thing.extent,)
             case Symbol():

@@ -72,6 +72,7 @@ class _Fusion:
         self.updated_later: set[Buffer] = set()
         self.inlined: dict[Buffer, Store] = {}
         self.kept: set[object] = set()
+        self.sources: dict[Store, list[int]] = defaultdict(list)
 
     def decide(self, block: Block) -> None:
         """Goes backwards, so that every use of a buffer is known when its turn comes."""
@@ -109,6 +110,7 @@ class _Fusion:
             return
         self.inlined[store.buffer] = store
         for site, depth in sites.items():
+            self.sources[site.root.store][:0] = store.sources if cost(store.nodes) else ()
             site.root.nodes += len(store.nodes)
             site.root.cost += cost(store.nodes)
             site.root.reduces |= store.reduction is not None
@@ -186,7 +188,8 @@ class _Fusion:
                 value = self._expanded(step.value, {}, {})
                 value = ir.rewrite(value, _flat_data, _flat_load)
                 position = (_flat_data(flatten(step.position, step.buffer.dims)),)
-                step = replace(step, position=position, value=value)
+                sources = tuple(dict.fromkeys([*self.sources[step], *step.sources]))
+                step = replace(step, position=position, value=value, sources=sources)
             elif isinstance(step, ir.Control):
                 step = replace(step, blocks=tuple(map(self.rebuilt, step.blocks)))
             steps.append(step)

@@ -290,7 +290,7 @@ class Store:
     """For all values of the ranges, `buffer[position] = value`.
 
     With `combine`, positions may repeat, and each value is merged into the element in loop order
-    by that primitive, or by "replace".
+    by that primitive, or by "replace". `sources` number the ops that it works for, the chief first.
     """
 
     buffer: Buffer
@@ -298,6 +298,7 @@ class Store:
     ranges: tuple[Range, ...]
     value: Expr
     combine: str | None = None
+    sources: tuple[int, ...] = ()
 
     @cached_property
     def nodes(self) -> list[Expr]:
@@ -326,11 +327,14 @@ class Store:
     def all_ranges(self) -> tuple[Range, ...]:
         return self.ranges + (self.reduction.ranges if self.reduction else ())
 
+    @property
+    def turns(self) -> Index:
+        return product(loop.most for loop in self.all_ranges if loop is not self.unrolled)
+
     @cached_property
     def work(self) -> Index:
         """Roughly, its operations on single elements."""
-        turns = product(loop.most for loop in self.all_ranges if loop is not self.unrolled)
-        return turns * (1 + len(self.loads) + cost(self.nodes))
+        return self.turns * (1 + len(self.loads) + cost(self.nodes))
 
     def with_reduction(self, reduction: Expr) -> Store:
         def on_node(node: Expr) -> Expr:
@@ -348,7 +352,7 @@ class Store:
 
         position = tuple(substitute(index, binding) for index in self.position)
         value = rewrite(self.value, lambda index: substitute(index, binding), on_node)
-        return Store(self.buffer, position, tuple(loops(self.ranges)), value, self.combine)
+        return replace(self, position=position, ranges=tuple(loops(self.ranges)), value=value)
 
 
 def copy(target: Buffer, source: Buffer) -> Store:

@@ -115,7 +115,8 @@ def _in_blocks(store: Store, again: bool = True) -> list[Store]:
     dims = tuple(loop.extent for loop in loops)
     partial = Buffer(reduction.dtype, dims, f"{store.buffer.origin}Blocks")
     offset = flatten([loop.index for loop in loops], dims)
-    partials = Store(partial, (offset,), loops, replace(reduction, ranges=ranges, body=body))
+    value = replace(reduction, ranges=ranges, body=body)
+    partials = Store(partial, (offset,), loops, value, sources=store.sources)
 
     block = Range(blocks.extent)
     over_blocks = replace(

@@ -75,7 +75,8 @@ def lay_out(block: Block, homes: Homes, external: set[Buffer]) -> Layout:
             slots[slot].append(size)
         free += [slot_of[buffer] for buffer in deaths[time]]
 
-    starts: list[Index] = [LINE]
+    is_checked = any(isinstance(step, ir.Check) for step in ir.all_steps(block))
+    starts: list[Index] = [LINE * is_checked]
     for sizes in slots:
         starts.append(starts[-1] + _largest(sizes))
     scratch = (sum(padded(*item) for item in kernel.scratch.items()) for kernel in kernels)

@@ -16,7 +16,6 @@ from headrace.compiler import cache, debug
 from headrace.compiler.fingerprint import Fingerprint
 from headrace.compiler.fusion import fuse
 from headrace.compiler.hoisting import hoist
-from headrace.compiler.index import Binding
 from headrace.compiler.ir import Block, Branch, Buffer
 from headrace.compiler.llvm import jit, pool
 from headrace.compiler.llvm.entry import emit_entry
@@ -25,14 +24,31 @@ from headrace.compiler.memory import IS_PREPARED, lay_out
 from headrace.compiler.schedule import schedule
 from headrace.compiler.storage import Homes, share
 from headrace.compiler.target import Target
+from headrace.compiler.timing import Site
 
 _MOST_RECENT = 256
-# The entry lets go of the GIL itself, and may return with a signal handler's exception set.
-_ENTRY = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.py_object)
 _PYTHON = {
     name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-    for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
+    for name in (
+        "PyEval_SaveThread",
+        "PyEval_RestoreThread",
+        "PyErr_CheckSignals",
+        "PyLong_FromLong",
+    )
 }
+_METH_FASTCALL = 0x80
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 class Code(NamedTuple):
@@ -43,16 +59,21 @@ class Code(NamedTuple):
     arena_bytes: str  # A Python expression in the run-time sizes.
     prepared_bytes: int
     prepared_from: list[int]  # Which of the steady buffers the prologue reads.
+    sites: list[Site]
 
 
 def generate(
-    block: Block, external: Sequence[Buffer], steady: Sequence[Buffer], target: Target
+    block: Block,
+    inputs: Sequence[Buffer],
+    others: Sequence[Buffer],
+    steady: Sequence[Buffer],
+    target: Target,
 ) -> Code:
-    """LLVM text for any target. The `external` buffers are the caller's; the arena has the rest.
+    """LLVM text for any target. The arena has all buffers but the caller's `inputs` and `others`.
 
-    The `steady` ones among them seldom change from one call to the next.
+    The `steady` ones among those seldom change from one call to the next.
     """
-    homes = Homes()
+    homes, external = Homes(), [*inputs, *others]
     block = share(tidy(fuse(block)), homes, durable=frozenset(external))
     prologue, block = hoist(block, homes, target, external, set(steady))
     if prologue.steps:
@@ -60,41 +81,41 @@ def generate(
     block = schedule(block, homes, set(external))
     debug.show("loops", lambda: "\n" + debug.describe(block))
     layout = lay_out(block, homes, set(external))
-    entry = emit_entry(block, homes, layout, external, target)
+    entry = emit_entry(block, homes, layout, external, len(inputs), target)
     sources = [place for place, buffer in enumerate(steady) if buffer in layout.prepared_from]
     arena_bytes = repr(layout.total(target.threads))
-    return Code(entry.text, entry.kernels, arena_bytes, layout.prepared_bytes, sources)
+    return Code(entry.text, entry.kernels, arena_bytes, layout.prepared_bytes, sources, entry.sites)
 
 
 class Native:
-    """`call((arena, sizes, prepared, *external))` returns 0 or the number of the failed check."""
+    """A region in this process. `call` is its entry, as a built-in function of Python."""
 
     def __init__(self, code: Code) -> None:
-        entry, kernels = code.entry, code.kernels
+        self.arena_bytes, self.sites = code.arena_bytes, code.sites
         self.prepared_bytes, self.prepared_from = code.prepared_bytes, code.prepared_from
-        self._arena_bytes = compile(code.arena_bytes, "<arena>", "eval")
-        self._kernels = {name: jit.load_kernel(text) for text, name in kernels.items()}
-        imports = {name: library["kernel"] for name, library in self._kernels.items()} | _PYTHON
-        if "@pool_run" in entry:
+        kernels = {name: jit.load_kernel(text) for text, name in code.kernels.items()}
+        imports = {name: library["kernel"] for name, library in kernels.items()} | _PYTHON
+        if "@pool_run" in code.entry:
             imports["pool_run"] = pool.library()["pool_run"]
-        self._library = jit.load(entry, ["entry"], imports, effort=0)
-        self.call = _ENTRY(self._library["entry"])
-
-    def arena_bytes(self, sizes: Binding) -> int:
-        return eval(self._arena_bytes, {repr(symbol): size for symbol, size in sizes.items()})
+        library = jit.load(code.entry, ["entry"], imports, effort=0)
+        method = _MethodDef(b"region", library["entry"], _METH_FASTCALL, None)
+        # The function owns its `self`, and with that the code.
+        self.call = _new_builtin(ctypes.addressof(method), (method, library, kernels), None)
 
 
 _recent: OrderedDict[str, Native] = OrderedDict()
 
 
-def compiled(block: Block, external: Sequence[Buffer], steady: Sequence[Buffer]) -> Native:
+def compiled(
+    block: Block, inputs: Sequence[Buffer], others: Sequence[Buffer], steady: Sequence[Buffer]
+) -> Native:
     """The block's code: from memory, from disk, or new."""
     target = jit.host()._replace(threads=pool.thread_count())
-    name = Fingerprint(_version(), target, external, steady, block, with_bases=True).digest
+    name = Fingerprint(_version(), target, inputs, others, steady, block, is_whole=True).digest
     native = None if debug.wanted() else _recent.pop(name, None)
     if native is None:
         if debug.wanted() or (stored := cache.read(name)) is None:
-            stored = json.dumps(generate(block, external, steady, target)).encode()
+            stored = json.dumps(generate(block, inputs, others, steady, target)).encode()
             cache.write(name, zlib.compress(stored, 1))
         else:
             stored = zlib.decompress(stored)

@@ -68,7 +68,8 @@ def column_packing(plan: Contraction) -> tuple[Packing, Contraction]:
     dims = (*(loop.extent for loop in batches), plan.panels, *plan.depth_limits, width)
     panels = Buffer(plan.by_column.dtype, dims, plan.store.buffer.origin)
     copy = panel_element(plan, panels, column.index // width, column.index % width)
-    store = Store(panels, copy.position, (*batches, *plan.depth, column), plan.by_column)
+    loops = (*batches, *plan.depth, column)
+    store = Store(panels, copy.position, loops, plan.by_column, sources=plan.store.sources[:1])
     return Packing(store, plan), _reading(replace(plan, by_column=copy, prepacked=True))
 
 
@@ -117,7 +118,8 @@ def row_packing(plan: Contraction) -> tuple[Store, Contraction] | None:
 
     wanted = tile.index * rows + row.index
     value = within([(wanted, plan.height)], load.buffer[(substitute(offset, {number: wanted}),)], 0)
-    packing = Store(packed, place(tile.index, row.index), (), value).rebound(
+    sources = plan.store.sources[:1]
+    packing = Store(packed, place(tile.index, row.index), (), value, sources=sources).rebound(
         {last: 16 * stretch.index + turn.index},
         lambda _: (*batches, *outer, stretch, tile, turn, row),
     )

@@ -12,6 +12,7 @@ from headrace.compiler.lowering.context import HANDLERS, LOWERINGS
 from headrace.compiler.segment import Segment, StuckError
 from headrace.compiler.values import NATIVE_DTYPES
 from headrace.core import dtypes
+from headrace.core.device import Runner
 from headrace.core.op import Kind
 from headrace.core.spec import Array
 from headrace.core.state import using_stack
@@ -68,6 +69,11 @@ class Program:
         """Whether calls so far have run as a single native call."""
         return self._whole is not None
 
+    def narrowed(self, arrays: Sequence[Array]) -> Runner:
+        """The quickest way to run inputs that have the shapes of these."""
+        launch = self._whole and self._whole.simple_launch(arrays)
+        return launch.run if launch else self.__call__
+
     def _add_piece(self, start: int, end: int, native: bool) -> int:
         operations, segment = self._operations[start:end], None
         if native and any(operation.type not in _FREE for operation in operations):
@@ -97,7 +103,7 @@ class Program:
     def __call__(self, arrays: Sequence[Array]) -> Sequence[Array]:
         if (whole := self._whole) is not None:
             try:
-                if (results := whole(arrays)) is not None:
+                if (results := whole.run(arrays)) is not None:
                     return results
             except StuckError as error:
                 self._split(self._pieces[0], error.count)
@@ -116,7 +122,10 @@ class Program:
 
     def _run_natively(self, piece: _Piece, values: dict[int, Array]) -> bool:
         segment = piece.segment
-        if segment is None or (results := segment([values[id(x)] for x in segment.inputs])) is None:
+        if (
+            segment is None
+            or (results := segment.run([values[id(x)] for x in segment.inputs])) is None
+        ):
             return False
         values.update(zip(map(id, segment.outputs), results, strict=True))
         self._release(segment.inputs, piece.end, values)

@@ -4,43 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from headrace.compiler.allocation import POOLED_FROM, allocate
+from headrace.compiler.allocation import allocate
 from headrace.compiler.index import LEAST_SIZE, Atom, Index, Symbol, atoms_in, substitute
 from headrace.compiler.ir import Buffer, Check, all_steps
+from headrace.compiler.launch import NO_MEMORY, UNPREPARED, Launch, Prepared, picker
 from headrace.compiler.lowering import dense_lists
 from headrace.compiler.lowering.lists import OutgrownError
 from headrace.compiler.native import compiled
 from headrace.compiler.sizes import as_index, as_indices
 from headrace.compiler.specialise import FIRST_CAPACITY, Specialiser
 from headrace.compiler.values import Handle, Value
-from headrace.core.cell import Cell
+from headrace.core.cell import arrays_of, exclusive_arrays_of, versions_of
 from headrace.core.spec import Array, Spec
 from headrace.core.tensor import Tensor, boxed
-
-# Arenas that no call is using. All regions share them, so their memory is warm.
-_arenas: list[Array] = []
-_MOST_IDLE_ARENA_BYTES = 1 << 30
-
-
-class Launch(NamedTuple):
-    """A region's run-time sizes for one call's shapes, and what follows from them."""
-
-    region: Region
-    values: dict[Atom, Index]
-    sizes: Array
-    arena_bytes: int
-    allocators: list[Callable[[], Array]]
-
-
-class _Prepared(NamedTuple):
-    """What a region's prologue has made of these versions of its variables."""
-
-    versions: list[int] | None
-    memory: Array
 
 
 class Region:
@@ -52,7 +30,7 @@ class Region:
         pattern: Sequence[Sequence[Any] | None],
         outputs: Sequence[Tensor],
     ) -> None:
-        self.guards = region.guards
+        self.guards, self.sources = region.guards, list(region.sources)
         self.pattern = [None if sizes is None else as_indices(sizes) for sizes in pattern]
         self.capacities = {
             symbol: FIRST_CAPACITY
@@ -64,7 +42,7 @@ class Region:
         self._places: dict[int, int] = {}
 
         # A variable is updated in place if it keeps its shape, and else gets a result's array.
-        self.replaced: list[tuple[Any, int]] = []
+        self.replaced: list[tuple[int, int]] = []
         updated = []
         for variable in region.variables.values():
             old, new = variable.initial, region.value_of(variable)
@@ -76,25 +54,26 @@ class Region:
             else:
                 self.replaced.append((variable.source, self._result(new)))
         self.outputs = [self._output(tensor) for tensor in outputs]
-        self.plain = self.outputs == list(range(len(self.results)))
         region.update(self._final)
         del self._final, self._places
 
         used = {v: v.initial.made for v in region.variables.values() if v.initial is not None}
         read = [variable for variable, buffer in used.items() if buffer and variable not in updated]
-        self.read, self.updated = [v.source for v in read], [v.source for v in updated]
-        self.inputs, self.constants = list(region.inputs), list(region.constants.values())
         held = list(filter(None, map(used.get, read + updated)))
-        block = region.scope.block
-        external = [*region.inputs.values(), *region.constants, *held, *self.results]
-        self.native = compiled(block, external, [*held[: len(read)], *region.constants])
-        sources = self.native.prepared_from
-        self.prepared_from = [self.read[place] for place in sources if place < len(read)]
-        self._prepared = _Prepared(None, _NO_ARENA)
-        self.assigns = bool(self.updated or self.replaced)
+        block, external = region.scope.block, [*region.constants, *held, *self.results]
+        steady = [*held[: len(read)], *region.constants]
+        self.native = compiled(block, list(region.inputs.values()), external, steady)
         self.checks = [step for step in all_steps(block) if isinstance(step, Check)]
+
+        self.inputs_among, self.constants = picker([*region.inputs]), [*region.constants.values()]
+        self._own_cells = region.own_cells[::-1]
+        self._read, self._updated = (picker([v.source for v in vs]) for vs in (read, updated))
+        sources = [read[place].source for place in self.native.prepared_from if place < len(read)]
+        self._prepared_from, self.prepared = picker(sources), UNPREPARED
+        self.assigns = bool(updated or self.replaced)
         restarts = any(check.restarts for check in self.checks)
-        self.is_simple = not (self.assigns or self.read or restarts or self.native.prepared_bytes)
+        self.is_simple = not (self.assigns or read or restarts or self.native.prepared_bytes)
+        self.is_plain = self.outputs == list(range(len(self.results))) and not self.replaced
 
     def _result(self, value: Value) -> int:
         if id(value) not in self._places:
@@ -130,68 +109,36 @@ class Region:
                     index = values.setdefault(next(atoms_in(index)), size)
                 if index != size:
                     return None
-        return self._sized(values) if self.guards.hold(values) else None
+        return Launch(self, values) if self.guards.hold(values) else None
 
-    def _sized(self, values: dict[Atom, Index]) -> Launch:
-        sizes = np.array([values.get(symbol, 0) for symbol in self.guards.example], np.int64)
-        allocators: list[Callable[[], Array]] = []
-        for buffer in self.results:
-            shape = tuple(substitute(size, values) for size in buffer.dims)
-            small = substitute(buffer.size, values) * buffer.dtype.size < POOLED_FROM
-            allocators.append(partial(np.empty if small else allocate, shape, buffer.dtype.numpy))
-        return Launch(self, values, sizes, self.native.arena_bytes(values), allocators)
+    def gather(self, values: Sequence[Any]) -> tuple[list[Array], Prepared]:
+        """The variables' arrays, and the memory for the prologue. It needs UPDATE_LOCK held."""
+        if self._own_cells:
+            values = [*values, *self._own_cells]
+        held, prepared = arrays_of(self._read(values)), self.prepared
+        if self.assigns:
+            held += exclusive_arrays_of(self._updated(values))
+        if size := self.native.prepared_bytes:
+            versions = versions_of(self._prepared_from(values))
+            if versions != prepared.versions:
+                prepared = self.prepared = UNPREPARED
+                prepared = Prepared(versions, allocate((size,), NO_MEMORY.dtype))
+                prepared.memory[:4] = 0
+        return held, prepared
 
-    def gather(self, values: Sequence[Any]) -> list[Array]:
-        """What the native function takes before the results. Variables need UPDATE_LOCK held."""
-        given = [values[place] for place in self.inputs]
-        for place, array in enumerate(given):
-            if not array.flags.c_contiguous:
-                given[place] = allocate(array.shape, array.dtype)
-                np.copyto(given[place], array)
-        given = [self._prepared, *given, *self.constants]
-        if not self.is_simple:
-            versions = [(values[s] if type(s) is int else s).version for s in self.prepared_from]
-            if self.native.prepared_bytes and versions != given[0].versions:
-                self._prepared = _Prepared(None, _NO_ARENA)
-                given[0] = _Prepared(
-                    versions, allocate((self.native.prepared_bytes,), _NO_ARENA.dtype)
-                )
-                given[0].memory[:4] = 0
-            given += [(values[s] if type(s) is int else s).array for s in self.read]
-            given += [(values[s] if type(s) is int else s).exclusive() for s in self.updated]
-        return given
-
-    def run(self, launch: Launch, values: Sequence[Any], given: list[Array]) -> Sequence[Array]:
-        results = [allocator() for allocator in launch.allocators]
-        try:
-            arena = _arenas.pop()
-        except IndexError:
-            arena = _NO_ARENA
-        if len(arena) < launch.arena_bytes:
-            arena = allocate((max(launch.arena_bytes, POOLED_FROM),), _NO_ARENA.dtype)
-        prepared, *given = given
-        status = self.native.call((arena, launch.sizes, prepared.memory, *given, *results))
-        if prepared is not self._prepared:
-            prepared.memory[:4] = 1
-            self._prepared = prepared
-        witness = int(arena[:8].view(np.int64)[0]) if status else 0
-        if len(arena) <= _MOST_IDLE_ARENA_BYTES or len(arena) <= 2 * launch.arena_bytes:
-            _arenas.append(arena)
-        if status:
-            raise self.checks[status - 1].failure(witness, launch.values)
+    def finish(self, values: Sequence[Any], results: list[Array]) -> list[Array]:
+        """Gives the variables that change shape their new arrays, and returns the outputs."""
+        values = [*values, *self._own_cells]
         for source, result in self.replaced:
-            (values[source] if type(source) is int else source).write(results[result])
-        return results if self.plain else list(_fetched(self.outputs, values, results))
+            values[source].write(results[result])
+        return list(_fetched(self.outputs, values, results))
 
-    def grown(self, launch: Launch, error: OutgrownError) -> Launch:
+    def grow(self, launch: Launch, error: OutgrownError) -> None:
+        """Gives later launches the room that this one lacked."""
         for symbol in atoms_in(error.capacity):
             if isinstance(symbol, Symbol) and symbol in self.capacities:
                 had = substitute(symbol.index, launch.values)
                 self.capacities[symbol] = max(self.capacities[symbol], 2 * had, error.needed)
-        return self._sized(launch.values | self.capacities)
-
-
-_NO_ARENA = np.empty(0, np.uint8)
 
 
 def _fetched(
@@ -204,8 +151,8 @@ def _passed_through(source: int, arrays: Sequence[Array], results: list[Array]) 
     return arrays[source]
 
 
-def _handle(source: int | Cell, values: Sequence[Any], results: list[Array]) -> Array:
-    return boxed(values[source] if isinstance(source, int) else source)
+def _handle(source: int, values: Sequence[Any], results: list[Array]) -> Array:
+    return boxed(values[source])
 
 
 def _constant(value: Array, arrays: Sequence[Array], results: list[Array]) -> Array:

@@ -5,25 +5,29 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from headrace.compiler import debug
 from headrace.compiler.arguments import Arguments, Key, generalised
+from headrace.compiler.launch import Launch
 from headrace.compiler.lowering.lists import OutgrownError
-from headrace.compiler.region import Launch, Region
+from headrace.compiler.region import Region
 from headrace.compiler.sizes import Guards
 from headrace.compiler.specialise import Specialiser
 from headrace.compiler.values import InterpretError, NeedsInputError, UnsupportedError
 from headrace.core.cell import UPDATE_LOCK
 from headrace.core.errors import OpError
+from headrace.core.profiling import timed
 from headrace.core.spec import Array
 from headrace.core.tensor import Tensor
 from headrace.graph.operation import Operation, SymbolicTensor
 
 # Beyond these, shapes that fit no variant are interpreted, and launches are worked out afresh.
 _MOST_VARIANTS, _MOST_FAILURES, _MOST_LAUNCHES = 64, 8, 4096
+_shape = attrgetter("shape")
 # LLVM's bindings are not thread-safe, and tracing is bound by the GIL anyway.
 _COMPILING = threading.RLock()
 os.register_at_fork(
@@ -52,7 +56,7 @@ class StuckError(Exception):
 
 
 class Segment:
-    """Calling it gives the outputs, or None if these inputs have to be interpreted.
+    """Compiles its operations for the inputs that it is run on.
 
     The first `patience` sets of shapes are compiled as they are. After that, a size that has been
     seen to vary is a run-time size. With no patience, all sizes are. If the first call finds an
@@ -73,44 +77,61 @@ class Segment:
         self._variants: list[tuple[Key, Region]] = []
         self._failures = 0
         self._launches: dict[Key, Launch | None] = {}
-        # By input shapes alone, the launches that need no variable, list or opened input.
-        self._shortcuts: dict[tuple[Any, ...], Launch] = {}
+        # The same by the keys of `glance`, and by shapes alone for those that use no variable.
+        self._glanced: dict[Hashable, Launch] = {}
+        self._simple: dict[Hashable, Launch] = {}
 
-    def __call__(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
-        if self._shortcuts and (launch := self._shortcuts.get(tuple([a.shape for a in arrays]))):
-            return launch.region.run(launch, arrays, launch.region.gather(arrays))
+    def run(self, arrays: Sequence[Array]) -> Sequence[Array] | None:
+        """The outputs, or None if these inputs have to be interpreted."""
+        if self._simple and (launch := self.simple_launch(arrays)):
+            return launch.run(arrays)
         while True:
-            with UPDATE_LOCK:
-                key, values = self._arguments.describe(arrays)
-                if (launch := self._launches.get(key)) is not None:
-                    given = launch.region.gather(values)
-                    if launch.region.assigns:
-                        return self._run(key, launch, values, given)
-            if launch is not None:
-                return self._run(key, launch, values, given)
+            try:
+                with UPDATE_LOCK:
+                    glance, values = self._arguments.glance(arrays)
+                    if (launch := self._glanced.get(glance)) is None:
+                        launch, values = self._find(glance, arrays)
+                    if launch is not None:
+                        gathered = launch.region.gather(values)
+                        if launch.region.assigns:
+                            return launch.run(values, *gathered)
+                if launch is not None:
+                    return launch.run(values, *gathered)
+            except OutgrownError as error:
+                assert launch is not None
+                launch.region.grow(launch, error)
+                self._forget_launches()
+                continue
+            except InterpretError:
+                return None
             with _COMPILING, _deeper_stack():
-                if self._launches.get(key, True) is None:
-                    return None
                 # Another thread may have opened an input, or done this already.
                 key, values = self._arguments.describe(arrays)
                 if key not in self._launches:
                     self._prepare(key, values)
+                elif self._launches[key] is None:
+                    return None
 
-    def _run(
-        self, key: Key, launch: Launch, values: Sequence[Any], given: list[Array]
-    ) -> Sequence[Array] | None:
-        while True:
-            try:
-                return launch.region.run(launch, values, given)
-            except OutgrownError as error:
-                launch = self._launches[key] = launch.region.grown(launch, error)
-            except InterpretError:
-                return None
+    def simple_launch(self, arrays: Sequence[Array]) -> Launch | None:
+        """The launch that inputs of these shapes have had, if it needs nothing but them."""
+        return self._simple.get((*map(_shape, arrays),))
+
+    def _find(self, glance: Hashable, arrays: Sequence[Array]) -> tuple[Launch | None, list[Any]]:
+        """Looks the launch up by all that it depends on, and notes a quicker way to it."""
+        key, values = self._arguments.describe(arrays)
+        launch = self._launches.get(key)
+        if launch and glance is not None and not self._arguments.opened:
+            is_simple = launch.region.is_simple and not key.rest
+            (self._simple if is_simple else self._glanced)[glance] = launch
+        return launch, values
+
+    def _forget_launches(self) -> None:
+        self._launches, self._glanced, self._simple = {}, {}, {}
 
     def _prepare(self, key: Key, values: Sequence[Any]) -> None:
         """Records a launch for the key, or opens one more input, after which keys differ."""
         if len(self._launches) >= _MOST_LAUNCHES:
-            self._launches, self._shortcuts = {}, {}
+            self._forget_launches()
         fitting = (
             region.launch(key.sizes) for its, region in self._variants if its.rest == key.rest
         )
@@ -121,7 +142,8 @@ class Segment:
             and self._failures < _MOST_FAILURES
         ):
             try:
-                self._variants.append((key, self._compile(key, values)))
+                with timed("compiling", "", self.operations[0].place):
+                    self._variants.append((key, self._compile(key, values)))
                 launch = self._variants[-1][1].launch(key.sizes)
             except NeedsInputError as error:
                 self._arguments.opened += (error.inputs[0],)
@@ -133,8 +155,6 @@ class Segment:
             except OpError:
                 pass  # The interpreter will raise it again, in its turn and with the real sizes.
         self._launches[key] = launch
-        if launch and launch.region.is_simple and not key.rest and not self._arguments.opened:
-            self._shortcuts[key.sizes] = launch
 
     def _compile(self, key: Key, arrays: Sequence[Any]) -> Region:
         region = Specialiser(Guards())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,18 @@ def _example(size: Dim) -> int:
 
 def as_index(size: Dim) -> Index:
     return size.index if isinstance(size, Size) else int(size)
+
+
+def evaluated(formula: str, sizes: Binding) -> int:
+    """The value of an index that was stored as its repr."""
+    if formula.isdigit():
+        return int(formula)
+    return eval(_parsed(formula), {repr(symbol): size for symbol, size in sizes.items()})
+
+
+@lru_cache(maxsize=256)
+def _parsed(formula: str) -> Any:
+    return compile(formula, "<size>", "eval")
 
 
 def as_indices(sizes: Sequence[Dim]) -> tuple[Index, ...]:

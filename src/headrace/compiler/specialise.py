@@ -18,6 +18,7 @@ from headrace.compiler import debug
 from headrace.compiler.ir import Block, Buffer, writes
 from headrace.compiler.lowering.context import HANDLERS, LOWERINGS, Output, Writer
 from headrace.compiler.sizes import Guards, Size, as_indices, settled
+from headrace.compiler.timing import Source
 from headrace.compiler.values import (
     NATIVE_DTYPES,
     Handle,
@@ -33,7 +34,6 @@ from headrace.core.errors import NotStaticError
 from headrace.core.inference import fold, infer
 from headrace.core.op import Call, Kind, dispatch
 from headrace.core.registry import OPS
-from headrace.core.source import Place
 from headrace.core.spec import MOST_SIZES, Array, Spec, known
 from headrace.core.state import Tracer, using_stack
 from headrace.core.tensor import EagerTensor, Tensor
@@ -64,6 +64,10 @@ class Specialiser(Tracer):
         self.inputs: dict[int, Buffer] = {}
         self.constants: dict[Buffer, Array] = {}
         self.variables: dict[Cell, Variable] = {}
+        # The cells that ops' bodies hold. Calls find them after their other values, in reverse.
+        self.own_cells: list[Cell] = []
+        # The ops that stores are written for, each with its number.
+        self.sources: dict[Source, int] = {}
         # Run-time sizes that no input gives: how many elements a growing list has room for.
         self.capacities: dict[Operation | None, Size] = {}
         self._known: dict[Hashable, Value] = {}
@@ -140,7 +144,8 @@ class Specialiser(Tracer):
         if spec.dims is None or not known(*spec.dims):
             raise NotStaticError
         spec = replace(spec, dims=tuple(map(settled, spec.dims)))
-        out = Output(self.scope.block, op.name, self.place, spec.dtype, as_indices(spec.dims or ()))
+        dims = as_indices(spec.dims or ())
+        out = Output(**vars(self.writer(op.name)), dtype=spec.dtype, dims=dims)
         result = out.new()
         if 0 in out.dims and any(arg.name == "indices" for arg in op.signature.inputs):
             if not inputs[1].empty:  # type: ignore[attr-defined]
@@ -172,7 +177,7 @@ class Specialiser(Tracer):
             self.constants[buffer] = np.asarray(array, order="C")
         else:
             # It goes to the very start, since later uses may lie outside the current scope.
-            early = Writer(Block(), "Sizes", None)
+            early = Writer(Block(), "Sizes", None, ())
             early.write(buffer, value.dims, value.at)
             self._top.block.steps[:0] = early.block.steps
         return buffer
@@ -181,12 +186,14 @@ class Specialiser(Tracer):
         if tensor.dtype is dtypes.resource and isinstance(cell := tensor._array[()], Cell):
             if not cell.contents.shape.is_fully_defined() or cell.array is None:
                 raise UnsupportedError("it uses a variable of open shape")
-            return Handle(self.variable(cell, cell, cell.array.shape))
+            if cell not in self.variables:
+                self.own_cells.append(cell)
+            return Handle(self.variable(cell, -len(self.own_cells), cell.array.shape))
         if tensor.spec.value is None:
             raise UnsupportedError(f"it holds a {tensor.dtype.name}")
         return self.known(tensor.spec)
 
-    def variable(self, cell: Cell, source: int | Cell, sizes: Sequence[Any] | None) -> Variable:
+    def variable(self, cell: Cell, source: int, sizes: Sequence[Any] | None) -> Variable:
         """`source` says where calls find the cell. `sizes` is None if it has no value yet."""
         if cell not in self.variables:
             initial = None
@@ -201,11 +208,10 @@ class Specialiser(Tracer):
         return self.scope.assigned.get(variable, variable.initial)
 
     def writer(self, name: str) -> Writer:
-        return Writer(self.scope.block, name, self.place)
-
-    @property
-    def place(self) -> Place | None:
-        return self._operation.place if self._operation else None
+        if (operation := self._operation) is None:
+            return Writer(self.scope.block, name, None, ())
+        number = self.sources.setdefault(Source(operation.type, operation.place), len(self.sources))
+        return Writer(self.scope.block, name, operation.place, (number,))
 
     def capacity(self) -> Size:
         """The room for the list that the current operation lengthens."""

@@ -43,7 +43,7 @@ FORMATS = {
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    if len(coefficients) > 6:
+    if len(coefficients) > 7:
         # The even and the odd powers make two chains of half the length, which run side by side.
         square = x * x
         even, odd = (_polynomial(square, coefficients[start::2]) for start in (0, 1))
@@ -64,7 +64,7 @@ def _less_multiples(x: Expr, count: Expr, constant: Fraction, parts: int) -> Exp
 
 @cache
 def _exp_coefficients(terms: int) -> list[float]:
-    """(exp(r) - 1 - r) / r**2 within ln(2) / 2 of 0: a longer series, economised to so many terms."""
+    """(exp(r) - 1 - r) / r**2 within ln(2) / 2 of 0: a longer series, economised."""
     series = np.polynomial.Polynomial([1 / math.factorial(n + 2) for n in range(terms + 4)])
     fit = series.convert([-0.35, 0.35], np.polynomial.Chebyshev).truncate(terms)
     return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))

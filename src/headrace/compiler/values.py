@@ -115,7 +115,7 @@ class Value(Tensor):
 class Variable:
     """A cell that a region uses: that of an input, or one that an op's body holds."""
 
-    def __init__(self, source: Any, contents: Spec, initial: Value | None) -> None:
+    def __init__(self, source: int, contents: Spec, initial: Value | None) -> None:
         self.source, self.contents, self.initial = source, contents, initial
 
 

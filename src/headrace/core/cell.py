@@ -6,6 +6,8 @@ import itertools
 import os
 import sys
 import threading
+from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -27,13 +29,19 @@ class Cell:
     `exclusive()`, which copies it first if anything else can see it.
     """
 
-    __slots__ = ("__weakref__", "array", "contents", "name", "version")
+    __slots__ = ("__weakref__", "_is_own", "array", "contents", "form", "name", "version")
 
     def __init__(self, contents: Spec, name: str) -> None:
         self.contents, self.name = contents, name
-        self.array: Array | None = None
-        # No other cell has had this number, and this one has another after each change.
-        self.version = next(_versions)
+        self.clear()
+
+    def clear(self) -> None:
+        with UPDATE_LOCK:
+            self.array: Array | None = None
+            # The dtype and the present shape, as a key that is quick to hash.
+            self.form, self._is_own = self.contents.dtype.name, False
+            # No other cell has had this number, and this one has another after each change.
+            self.version = next(_versions)
 
     def read(self) -> Array:
         with UPDATE_LOCK:
@@ -42,23 +50,47 @@ class Cell:
             return self.array
 
     def write(self, array: Array) -> None:
+        flags = array.flags
+        if not flags.c_contiguous:
+            return self.write(np.array(array, order="C"))
         with UPDATE_LOCK:
-            self.array = array if array.flags.c_contiguous else np.array(array, order="C")
-            self.version = next(_versions)
+            if self.array is None or self.array.shape != array.shape:
+                self.form = f"{self.contents.dtype.name}{array.shape}"
+            self.array, self.version = array, next(_versions)
+            # A view's memory can be seen through its base, and borrowed memory is marked read-only.
+            self._is_own = flags.writeable and type(array.base) is not np.ndarray
 
     def exclusive(self) -> Array:
         """The array, to be changed in place while UPDATE_LOCK is held."""
         array, self.version = self.array, next(_versions)
         if array is None:
             return self.read()
-        # A view's memory can be seen through its base, and borrowed memory is marked read-only.
-        if (
-            sys.getrefcount(array) > _SOLE
-            or type(array.base) is np.ndarray
-            or array.flags.writeable is False
-        ):
+        if sys.getrefcount(array) > _SOLE or not self._is_own:
             array = self.array = array.copy()
+            self._is_own = True
         return array
+
+
+# A step may have thousands of variables, so these run no Python for each one.
+_array, _version, _is_own = map(attrgetter, ("array", "version", "_is_own"))
+
+
+def arrays_of(cells: Sequence[Cell]) -> list[Array]:
+    return [*map(_array, cells)]
+
+
+def versions_of(cells: Sequence[Cell]) -> list[int]:
+    return [*map(_version, cells)]
+
+
+def exclusive_arrays_of(cells: Sequence[Cell]) -> list[Array]:
+    """`exclusive()` of each cell."""
+    # One reference is the cell's, and one the argument's.
+    if max(map(sys.getrefcount, map(_array, cells)), default=0) > 2 or not all(map(_is_own, cells)):
+        return [cell.exclusive() for cell in cells]
+    for cell in cells:
+        cell.version = next(_versions)
+    return arrays_of(cells)
 
 
 def _references_to_sole_array() -> int:

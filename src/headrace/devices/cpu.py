@@ -48,6 +48,10 @@ class Cpu:
 
         return Program(graph)
 
+    def narrowed(self, runner: Any, arrays: Sequence[Array]) -> Runner:
+        """What `prepare` gave, or a quicker equal for inputs of the shapes that these have."""
+        return runner if isinstance(runner, partial) else runner.narrowed(arrays)
+
 
 def _attrs_key(call: Call) -> tuple[tuple[str, Any], ...]:
     return tuple([(k, tuple(v) if type(v) is list else v) for k, v in call.attrs.items()])
@@ -66,7 +70,9 @@ def _one_op(
         outputs = op.signature.output_dtypes(call.inputs, call.attrs)
         operation = graph.add(call, [Spec(dtype, None) for dtype in outputs])
     operation.place = None
-    return Segment([operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False)
+    return Segment(
+        [operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False
+    ).run
 
 
 CPU = Cpu()

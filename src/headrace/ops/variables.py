@@ -134,8 +134,7 @@ def destroy_resource_op(handle: Array, *, ignore_lookup_error: bool = True) -> N
     cell = cell_of(handle)
     if not ignore_lookup_error:
         cell.read()
-    with UPDATE_LOCK:
-        cell.array = None
+    cell.clear()
 
 
 destroy_resource_op.without_gradient()

@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.core import nest
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.registry import HOOKS
 from headrace.core.spec import Array
 from headrace.core.state import announce, state
 from headrace.core.tensor import EagerTensor, Tensor
@@ -43,12 +44,28 @@ class GraphCallable(Trackable):
 
     def __init__(self) -> None:
         self._shortcuts: dict[Hashable, ConcreteFunction] = {}
+        # The same for calls on plain tensors alone, when nothing observes them.
+        self._direct: dict[Hashable, Callable[[list[Array]], Any]] = {}
         self._calls = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._bypass:
             return self._call_python(args, kwargs)
         self._calls += 1
+        if kwargs or state.stack:
+            return self._call(args, kwargs, None)
+        arrays, parts = [], []
+        for value in args:
+            if type(value) is not EagerTensor:
+                return self._call(args, kwargs, None)
+            arrays.append(array := value._array)
+            parts.append(array.shape)
+            parts.append(value.dtype)
+        direct = self._direct.get(key := tuple(parts))
+        return self._call(args, kwargs, key) if direct is None else direct(arrays)
+
+    def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any], plain: Hashable) -> Any:
+        """`plain` is the call's key among the direct ones, if it can be one."""
         tensors: list[Tensor] = []
         aliases: Aliases = {}
         parts: list[Any] = []
@@ -76,11 +93,13 @@ class GraphCallable(Trackable):
         except KeyError:
             pass
         else:
+            if plain is not None and (direct := concrete.direct(tensors)):
+                self._direct[plain] = direct
             return concrete.call_flat(tensors)
         concrete, inputs = self._match(args, kwargs)
         if _described(inputs) == _described(tensors) and self._keeps_order(concrete, args, kwargs):
             if len(self._shortcuts) >= _MOST_SHORTCUTS:
-                self._shortcuts = {}
+                self._shortcuts, self._direct = {}, {}
             self._shortcuts[key] = concrete
         return concrete.call_flat(inputs)
 
@@ -137,6 +156,16 @@ class ConcreteFunction(GraphCallable):
                 results = self.graph.run(arrays + captured)
                 return self._pack(map(EagerTensor, results, self._output_dtypes))
         return self._pack(iter(call_graph(self.graph, inputs + self.graph.external_captures)))
+
+    def direct(self, inputs: list[Tensor]) -> Callable[[list[Array]], Any] | None:
+        """The quickest call on the values of plain tensors that have the shapes of these."""
+        if (captured := self._captured_arrays) is None:
+            return None
+        run = HOOKS["cpu"].narrowed(self.graph.run, [x._array for x in inputs] + captured)
+        pack, types = self._pack, self._output_dtypes
+        if pack is next:
+            return lambda arrays: EagerTensor(run(arrays + captured)[0], types[0])
+        return lambda arrays: pack(map(EagerTensor, run(arrays + captured), types))
 
     @cached_property
     def _captured_arrays(self) -> list[Array] | None:

@@ -235,7 +235,7 @@ class Function(GraphCallable):
         def forget(_: Any) -> None:
             # This can run between any two steps of a look-up, so the tables are replaced whole.
             shared["_traces"] = {k: t for k, t in shared["_traces"].items() if k is not key}
-            shared["_shortcuts"] = {}
+            shared["_shortcuts"], shared["_direct"] = {}, {}
             shared["_watchers"].pop(id(key), None)
 
         weak = [x for x in trace_type.leaves([key[1]]) if isinstance(x, Constant) and x.is_weak]

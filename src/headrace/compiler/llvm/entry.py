@@ -1,7 +1,8 @@
-"""Emits a region's entry: the one native function that Python calls, with a tuple of arrays.
+"""Emits a region's entry: the one native function that Python calls, as `entry(arrays, log)`.
 
 The tuple holds the arena, the run-time sizes, the prepared memory, and then the external buffers.
-The result is 0, or the number of the check that failed, counting from 1 in program order.
+The log is an empty array unless kernels are to be timed. The result is 0, STRIDED, or the number of
+the check that failed, counting from 1 in program order.
 """
 
 from __future__ import annotations
@@ -21,9 +22,26 @@ from headrace.compiler.memory import Layout
 from headrace.compiler.schedule import Kernel
 from headrace.compiler.storage import Homes
 from headrace.compiler.target import Target
+from headrace.compiler.timing import Site, site_of
 
 # CPython's and NumPy's layouts: a tuple's items follow its header, and so does an array's pointer.
 _ITEMS, _DATA = tuple.__basicsize__, object.__basicsize__
+# After an array's pointer come its rank, sizes, strides, base, dtype and flags.
+_SIZES, _FLAGS, _C_CONTIGUOUS = _DATA + 16, _DATA + 48, 1
+# The result when nothing was done, because an input is not contiguous.
+STRIDED = -1
+_MARK = """
+define internal void @mark(ptr %log, i64 %number) nounwind noinline {
+  %timed = icmp ne ptr %log, null
+  br i1 %timed, label %time, label %done
+time:
+  %mark = load ptr, ptr %log
+  call void %mark(ptr %log, i64 %number)
+  br label %done
+done:
+  ret void
+}
+"""
 # A loop looks for Ctrl-C after this much work, which takes some milliseconds.
 _WORK_BETWEEN_POLLS = 1 << 26
 _LEAST_KERNEL_WORK = 256
@@ -33,12 +51,19 @@ _LEAST_KERNEL_WORK = 256
 class Entry:
     text: str = ""
     kernels: dict[str, str] = field(default_factory=dict)  # From each one's text to its symbol.
+    sites: list[Site] = field(default_factory=list)
 
 
 def emit_entry(
-    block: Block, homes: Homes, layout: Layout, external: Sequence[Buffer], target: Target
+    block: Block,
+    homes: Homes,
+    layout: Layout,
+    external: Sequence[Buffer],
+    inputs: int,
+    target: Target,
 ) -> Entry:
-    return _Emitter(block, homes, layout, external, target).entry
+    """The first so many external buffers are `inputs`, which may turn out to be strided."""
+    return _Emitter(block, homes, layout, external, inputs, target).entry
 
 
 def _work(block: Block) -> int:
@@ -48,13 +73,28 @@ def _work(block: Block) -> int:
 
 class _Emitter:
     def __init__(
-        self, block: Block, homes: Homes, layout: Layout, external: Sequence[Buffer], target: Target
+        self,
+        block: Block,
+        homes: Homes,
+        layout: Layout,
+        external: Sequence[Buffer],
+        inputs: int,
+        target: Target,
     ) -> None:
         self.homes, self.layout, self.target = homes, layout, target
         self.external = {buffer: 3 + place for place, buffer in enumerate(external)}
         self.b, self.entry, self.most_arguments, self.checks = Builder(), Entry(), 1, 0
         self.emitted: dict[str, tuple[str, list[int]]] = {}
         b = self.b
+        self.tuple, log = (self._fetch(Value("%given", "ptr"), at, "ptr") for at in (0, 8))
+        is_timed = b.binary(
+            "icmp ne", self._fetch(self._fetch(log, _SIZES, "ptr"), 0, "i64"), integer(0)
+        )
+        self.log = b.select(is_timed, self._fetch(log, _DATA, "ptr"), Value("null", "ptr"))
+        flags = integer(_C_CONTIGUOUS, "i32")
+        for place in range(3, 3 + inputs):
+            flags = b.binary("and", flags, self._fetch(self._item(place), _FLAGS, "i32"))
+        b.branch(b.binary("icmp eq", flags, integer(0, "i32")), lambda: self._leave(STRIDED))
         self.arena = self._array(0)
         self.budget = b.here("alloca i64", "ptr")
         b.do(f"store i64 {_WORK_BETWEEN_POLLS}, {self.budget}")
@@ -68,7 +108,10 @@ class _Emitter:
         self._tabulate_offsets()
         self._block(block)
         self._take_gil()
-        text = b.module("define i32 @entry(ptr %tuple)", "ret i32 0")
+        self._leave(0)
+        text = (
+            b.module("define ptr @entry(ptr %self, ptr %given, i64 %count)", "unreachable") + _MARK
+        )
         room = f"entry:\n  %arguments = alloca i64, i32 {self.most_arguments}\n"
         self.entry.text = text.replace("entry:\n", room, 1)
 
@@ -89,7 +132,14 @@ class _Emitter:
             return integer(start)
         return self._fetch(self.offsets, self.places[start], "i64")
 
+    def _leave(self, status: int) -> None:
+        self.b.leave(self.b.here(self.b.call("PyLong_FromLong", "ptr", integer(status)), "ptr"))
+
+    def _mark(self, number: int) -> None:
+        self.b.do(f"call void @mark({self.log}, i64 {number})")
+
     def _take_gil(self) -> None:
+        self._mark(0)
         if self.thread:
             self.b.do(self.b.call("PyEval_RestoreThread", "void", self.thread))
 
@@ -100,10 +150,11 @@ class _Emitter:
     def _at(self, pointer: Value, offset: Value) -> Value:
         return self.b.here(f"getelementptr i8, {pointer}, {offset}", "ptr")
 
+    def _item(self, place: int) -> Value:
+        return self._fetch(self.tuple, _ITEMS + 8 * place, "ptr")
+
     def _array(self, place: int) -> Value:
-        return self._fetch(
-            self._fetch(Value("%tuple", "ptr"), _ITEMS + 8 * place, "ptr"), _DATA, "ptr"
-        )
+        return self._fetch(self._item(place), _DATA, "ptr")
 
     def _symbol(self, symbol: Atom) -> Value:
         assert isinstance(symbol, Symbol)
@@ -136,7 +187,9 @@ class _Emitter:
 
     def _launch(self, kernel: Kernel) -> None:
         b, arguments = self.b, Value("%arguments", "ptr")
-        structure = Fingerprint(kernel, with_bases=False)
+        structure = Fingerprint(kernel, is_whole=False)
+        self.entry.sites.append(site_of(kernel))
+        self._mark(len(self.entry.sites))
         if structure.digest not in self.emitted:
             text, needs = emit_kernel(kernel, self.target)
             self.emitted[structure.digest] = text, list(map(structure.number, needs))
@@ -168,7 +221,7 @@ class _Emitter:
         def fail() -> None:
             b.do(f"store {witness}, {self.arena}")
             self._take_gil()
-            b.leave(integer(self.checks, "i32"))
+            self._leave(self.checks)
 
         b.branch(b.binary("icmp ne", witness, integer(ir.PASSED)), fail)
 
@@ -198,7 +251,8 @@ class _Emitter:
             status = b.here(b.call("PyErr_CheckSignals", "i32"), "i32")
             # The caller finds the handler's exception set, and raises it.
             b.branch(
-                b.binary("icmp ne", status, integer(0, "i32")), lambda: b.leave(integer(0, "i32"))
+                b.binary("icmp ne", status, integer(0, "i32")),
+                lambda: b.leave(Value("null", "ptr")),
             )
             b.do(b.call("PyEval_SaveThread", "ptr"))
 

@@ -45,6 +45,7 @@ class Writer:
     block: Block
     name: str
     place: Place | None
+    sources: tuple[int, ...]
 
     def write(
         self,
@@ -57,8 +58,8 @@ class Writer:
         """For each position inside `dims`, stores `element(position)` at `where(position)`."""
         if 0 not in dims:
             ranges, position = ir.ranges_over(dims)
-            store = ir.Store(buffer, tuple(where(position)), ranges, element(position), combine)
-            self.block.steps.append(store)
+            place, value = tuple(where(position)), element(position)
+            self.block.steps.append(ir.Store(buffer, place, ranges, value, combine, self.sources))
         return buffer
 
     def fill(self, buffer: Buffer, dims: Sequence[Index], value: float) -> Buffer:

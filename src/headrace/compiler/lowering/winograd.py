@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -241,10 +241,10 @@ def _transform(
     number = Range(values.size)
     value = ir.Cases(buffer.dtype, number, tuple(values.flat))
     place = tuple(where(position, number.index))
-    out.block.steps.append(ir.Store(buffer, place, (*ranges, number), value))
+    out.block.steps.append(ir.Store(buffer, place, (*ranges, number), value, None, out.sources))
 
 
-def _dot(factors: Sequence[float], values: Sequence[Expr]) -> Expr:
+def _dot(factors: Iterable[float], values: Iterable[Expr]) -> Expr:
     terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
     (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if factor == 1 else total * factor
