@@ -5,6 +5,7 @@ Many choose their method by the size or the contents of their input, so each get
 
 import re
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -168,6 +169,23 @@ def test_regular_expressions(pattern):
         for rewrite, everywhere in zip(rewrites, [False, True, True], strict=False):
             given = {"pattern": pattern, "rewrite": rewrite, "replace_global": everywhere}
             check("RegexReplace", input=x, **given)
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_any_plain_pattern_means_what_it_does_to_re2():
+    rng, found = np.random.default_rng(0), 0
+    pieces = [*"ab[[]]^--()|*+.&~,é ", r"\s", r"\W", r"\]", r"\-", r"\\", r"\n", "[a-z]"]
+    x = texts(rng, 30, CLEAN)
+    for _ in range(2000):
+        pattern = "".join(rng.choice(pieces, rng.integers(1, 7))).encode()
+        with suppress(headrace.errors.InvalidArgumentError):
+            if regex._plain(pattern):
+                found += 1
+                matches = [regex.compiled(pattern).fullmatch(text) is not None for text in x]
+                assert regex._matches(x, pattern).tolist() == matches, pattern
+                replaced = list(map(regex._replacer(pattern, rb"<\0>", True), x))
+                assert regex._replaced(x, pattern, rb"<\0>", True).tolist() == replaced, pattern
+    assert found > 300
 
 
 def test_csv(rng, size):

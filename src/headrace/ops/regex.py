@@ -26,6 +26,8 @@ _CHARACTER = rf"(?:{_CLASS}|{_ESCAPE}|\\[dwsDWS]|[^\\\[\](){{}}|*+?^$])"
 _FIXED = rf"(?:{_CHARACTER}(?![*+])|\({_CHARACTER}+\))*+"
 _BRANCH = rf"{_FIXED}(?:{_CHARACTER}[*+]|\({_CHARACTER}+[*+]\))?"
 _PLAIN = rf"{_BRANCH}(?:\|{_BRANCH})*+|\({_BRANCH}(?:\|{_BRANCH})*+\)"
+# Python tries the branches one by one, so RE2 is the faster for a long list of words.
+_LONGEST_PLAIN = 200
 
 
 @lru_cache(maxsize=256)
@@ -45,7 +47,9 @@ def _plain(pattern: bytes) -> re.Pattern[str] | None:
     """Python's form of the pattern, if it is plain. That holds for text without a vertical tab."""
     compiled(pattern)
     text = pattern.decode(errors="replace")
-    is_plain = text.encode() == pattern and re.fullmatch(_PLAIN, text)
+    is_plain = (
+        len(text) <= _LONGEST_PLAIN and text.encode() == pattern and re.fullmatch(_PLAIN, text)
+    )
     return re.compile(text, re.ASCII) if is_plain else None
 
 
