@@ -66,10 +66,11 @@ def pack_tensor(array: Array) -> Message:
     dtype = as_dtype(array.dtype)
     if dtype is dtypes.string:
         return encode_tensor(array, dtype)
-    shape = encode_shape(TensorShape(array.shape))
-    return TensorProto(
-        dtype=dtype.as_datatype_enum, tensor_shape=shape, tensor_content=array.tobytes()
-    )
+    proto = TensorProto(dtype=dtype.as_datatype_enum, tensor_content=array.tobytes())
+    proto.tensor_shape.SetInParent()
+    for size in array.shape:
+        proto.tensor_shape.dim.add(size=size)
+    return proto
 
 
 def decode_tensor(proto: Message) -> Array:
