@@ -11,7 +11,7 @@ from headrace.capi.graphs import COperation
 from headrace.capi.handles import Raw, c, encode, required, write_array
 from headrace.capi.headers import C_API
 from headrace.capi.tensors import CTensor
-from headrace.core.errors import InvalidArgumentError, OutOfRangeError
+from headrace.core.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
 from headrace.formats.protos import Message
 
 # In the order of TF_AttrType: each kind's field in an AttrValue, and its name in an OpDef.
@@ -58,6 +58,9 @@ def _layout(oper: COperation, name: str) -> tuple[str, bool]:
 
 
 def _value(oper: COperation, name: str, field: str, is_list: bool = False) -> Any:
+    # Which of two codes a missing attribute gets follows TensorFlow.
+    if name not in oper.node.attr and (field in ("shape", "tensor") or not (is_list or field == "s")):
+        raise NotFoundError(f"The {oper} has no attribute {name!r}.")
     if _layout(oper, name) not in ((field, is_list), ("", is_list)):
         kind = f"list({KINDS[field]})" if is_list else KINDS[field]
         raise InvalidArgumentError(f"The attribute {name!r} of the {oper} is not of type {kind}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from headrace.capi import shapes
@@ -16,8 +15,7 @@ from headrace.formats.schemas.graph import REF_OFFSET
 from headrace.formats.tensors import TensorShapeProto
 from headrace.graph.attr_values import AttrValue, encode_attr
 from headrace.graph.exporting import NodeDef
-
-VALID_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
+from headrace.graph.nodes import Ref, parse_ref
 
 
 class CDescription(Handle, name="TF_OperationDescription", header=C_API):
@@ -37,11 +35,8 @@ class CDescription(Handle, name="TF_OperationDescription", header=C_API):
         """Adds the operation to the graph."""
         if self._error is not None:
             raise self._error
-        if not VALID_NAME.fullmatch(self.name):
-            raise InvalidArgumentError(
-                f"{self.name!r} is not a valid name for a node: use letters, digits and _ . / > -, "
-                "and begin with a letter, digit or dot."
-            )
+        if not self.name or parse_ref(self.name) != Ref(self.name):
+            raise InvalidArgumentError(f"{self.name!r} cannot name a node: it reads as an input.")
         node = NodeDef(name=self.name, op=self.op_type, device=self.device, attr=self.attr)
         with self.graph.lock:
             oper = COperation(self.graph, node)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.capi import buffers, shapes
-from headrace.capi.descriptions import VALID_NAME
 from headrace.capi.graphs import CGraph, COperation, Output, unique
 from headrace.capi.handles import Handle, Raw, c, deleter, required, write_array
 from headrace.capi.headers import C_API
@@ -79,7 +79,7 @@ class _Import:
         """The nodes' new names, and a prefix that keeps their loops apart from the graph's."""
         graph, options = self.graph, self.options
         if scope := options.prefix.removesuffix("/"):
-            if not VALID_NAME.fullmatch(scope):
+            if not re.fullmatch(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*", scope):
                 raise InvalidArgumentError(f"{scope!r} is not a valid prefix for names.")
             scope = unique(scope, graph.is_taken) if options.uniquify_prefix else scope
             return {name: f"{scope}/{name}" for name in self.nodes}, f"{scope}/"

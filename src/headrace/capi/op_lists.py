@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
-from google.protobuf import text_encoding, text_format
+from google.protobuf import text_format
 
 from headrace.capi import buffers, op_defs
 from headrace.capi.graphs import CGraph
@@ -18,9 +17,6 @@ OpList = message_class("graph", "OpList")
 ApiDef = message_class("registry", "ApiDef")
 ApiDefs = message_class("registry", "ApiDefs")
 KernelList = message_class("registry", "KernelList")
-
-# ApiDef files write long texts as `summary: <<END`, the lines, and `END`.
-_HERE_DOCUMENT = re.compile(rb": *<<(\w+)\n(.*?)\n\1", re.DOTALL)
 
 
 @C_API.function("TF_Buffer* TF_GetAllOpList(void)")
@@ -120,16 +116,12 @@ def put_api_defs(api_def_map: CApiDefMap, text: bytes) -> None:
     if api_def_map.has_been_read:
         raise FailedPreconditionError("The map cannot change after TF_ApiDefMapGet.")
     try:
-        parsed = text_format.Parse(_HERE_DOCUMENT.sub(_quoted, text), ApiDefs())
+        parsed = text_format.Parse(text, ApiDefs())
     except text_format.ParseError as error:
         raise InvalidArgumentError(f"The text is not an ApiDefs message: {error}") from None
     for new in parsed.op:
         if new.graph_op_name in api_def_map.api_defs:
             _override(api_def_map.api_defs[new.graph_op_name], new)
-
-
-def _quoted(match: re.Match[bytes]) -> bytes:
-    return f': "{text_encoding.CEscape(match[2], as_utf8=False)}"'.encode()
 
 
 @C_API.function(
