@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint parity emulators clusters
+.PHONY: demo test lint parity emulators clusters cycles
 
 demo: $(VENV)/has-demo
 	$(BIN)/headrace run examples/digits.py
@@ -27,6 +27,10 @@ emulators: $(VENV)/has-test $(VENV)/has-emulators
 
 clusters: $(VENV)/has-test $(VENV)/has-ray $(VENV)/has-mpi
 	$(ISOLATED) $(BIN)/pytest -q tests/cluster -m cluster
+
+# A million create, run and delete cycles through the C API.
+cycles: $(VENV)/has-test
+	HEADRACE_CYCLES=1000000 $(BIN)/pytest -q tests/capi/test_memory.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

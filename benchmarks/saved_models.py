@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 KINDS = ("saved_model", "graph_def")
 
 
@@ -42,25 +44,39 @@ def predictor(tf, folder: Path, case: dict, inputs: dict):
     return lambda: session.run(fetches, feeds)
 
 
-def measure(folder: Path, seconds: float) -> dict:
-    """Runs in the child, where `tensorflow` is the system being timed."""
-    import numpy as np
-    import tensorflow as tf
+def model_folders(roots: list[Path]) -> list[Path]:
+    cases = sorted(path for root in roots for path in root.rglob("case.json"))
+    return [p.parent for p in cases if json.loads(p.read_text(encoding="utf-8"))["kind"] in KINDS]
 
+
+def read_case(folder: Path) -> tuple[dict, dict, dict]:
+    """The description, and the inputs and the expected outputs by name."""
     case = json.loads((folder / "case.json").read_text(encoding="utf-8"))
     with np.load(folder / "io.npz") as archive:
         arrays = {k: v.astype(object) if v.dtype.kind == "S" else v for k, v in archive.items()}
     inputs = {name[3:]: value for name, value in arrays.items() if name.startswith("in/")}
+    return case, inputs, {k[4:]: value for k, value in arrays.items() if k.startswith("out/")}
+
+
+def assert_expected(value, expected: np.ndarray) -> None:
+    if expected.dtype.kind in "fc":
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1.0
+        np.testing.assert_allclose(value, expected, rtol=1e-3, atol=1e-4 * scale)
+    else:
+        np.testing.assert_array_equal(np.asarray(value, expected.dtype), expected)
+
+
+def measure(folder: Path, seconds: float) -> dict:
+    """Runs in the child, where `tensorflow` is the system being timed."""
+    import tensorflow as tf
+
+    case, inputs, expected = read_case(folder)
     predict = predictor(tf, folder, case, inputs)
     outputs, first_at, first_cpu = predict(), time.time(), time.process_time()
     for _ in range(case.get("calls", 1) - 1):
         outputs = predict()
     for name, value in outputs.items():
-        if (expected := arrays[f"out/{name}"]).dtype.kind in "fc":
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0) or 1.0
-            np.testing.assert_allclose(value, expected, rtol=1e-3, atol=1e-4 * scale)
-        else:
-            np.testing.assert_array_equal(np.asarray(value, expected.dtype), expected)
+        assert_expected(value, expected[name])
     times, end = [], time.perf_counter() + seconds
     while len(times) < 5 or time.perf_counter() < end:
         start = time.perf_counter()
@@ -90,11 +106,7 @@ def main() -> None:
     if arguments.child:
         print(json.dumps(measure(arguments.folders[0], arguments.seconds)))
         return
-    cases = sorted(path for folder in arguments.folders for path in folder.rglob("case.json"))
-    folders = [
-        p.parent for p in cases if json.loads(p.read_text(encoding="utf-8"))["kind"] in KINDS
-    ]
-    if not folders:
+    if not (folders := model_folders(arguments.folders)):
         parser.error("there are no models there")
     print(f"{'':26}{'start to first prediction, s':>32}{'prediction, ms':>21}{'speed-up':>23}")
     columns = ("empty cache", "cached", "TF", "Headrace", "TF", "empty", "cached", "steady")

@@ -91,7 +91,9 @@ def test_the_library_ignores_other_pythons(library, tmp_path):
     )
     succeeds("cc", source, "-ldl", "-o", tmp_path / "opener")
     hostile = {"PYTHONHOME": str(tmp_path), "PYTHONPATH": str(tmp_path), "PATH": "/usr/bin"}
-    succeeds(tmp_path / "opener", library.root / "lib/libtensorflow.so.2", env=hostile, cwd=tmp_path)
+    succeeds(
+        tmp_path / "opener", library.root / "lib/libtensorflow.so.2", env=hostile, cwd=tmp_path
+    )
 
 
 @pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config")
@@ -99,7 +101,7 @@ def test_pkg_config_gives_the_flags(library, tmp_path):
     env = os.environ | {"PKG_CONFIG_PATH": str(library.root / "lib/pkgconfig")}
     flags = succeeds("pkg-config", "--cflags", "--libs", "tensorflow", env=env).split()
     (source := tmp_path / "version.c").write_text(
-        "#include <stdio.h>\n#include <tensorflow/c/c_api.h>\nint main(void) { puts(TF_Version()); }"
+        "#include <stdio.h>\n#include <tensorflow/c/c_api.h>\nint main() { puts(TF_Version()); }"
     )
     succeeds("cc", source, *flags, "-o", tmp_path / "version")
     version = succeeds("pkg-config", "--modversion", "tensorflow", env=env)
@@ -109,7 +111,9 @@ def test_pkg_config_gives_the_flags(library, tmp_path):
 
 def test_a_missing_compiler_is_named(library, tmp_path):
     command = [sys.executable, "-m", "headrace", "capi", "build", tmp_path]
-    done = subprocess.run(command, env=os.environ | {"CC": "absent"}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=os.environ | {"CC": "absent"}, capture_output=True, text=True
+    )
     assert done.returncode == 1 and "'absent' was not found" in done.stderr
 
 

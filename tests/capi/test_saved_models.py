@@ -35,7 +35,9 @@ def model(tmp_path_factory):
 
 
 def run(binary, *arguments, **env):
-    return subprocess.run([binary, *arguments], env=env, capture_output=True, text=True, timeout=600)
+    return subprocess.run(
+        [binary, *arguments], env=env, capture_output=True, text=True, timeout=600
+    )
 
 
 def test_the_example_predicts(library, model):

@@ -59,7 +59,9 @@ def _layout(oper: COperation, name: str) -> tuple[str, bool]:
 
 def _value(oper: COperation, name: str, field: str, is_list: bool = False) -> Any:
     # Which of two codes a missing attribute gets follows TensorFlow.
-    if name not in oper.node.attr and (field in ("shape", "tensor") or not (is_list or field == "s")):
+    if name not in oper.node.attr and (
+        field in ("shape", "tensor") or not (is_list or field == "s")
+    ):
         raise NotFoundError(f"The {oper} has no attribute {name!r}.")
     if _layout(oper, name) not in ((field, is_list), ("", is_list)):
         kind = f"list({KINDS[field]})" if is_list else KINDS[field]
