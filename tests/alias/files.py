@@ -10,9 +10,20 @@ import tensorflow as tf
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 
 
+class Block(keras.layers.Layer):
+    """A file knows a sublayer by the first attribute that leads to it, and this one sorts last."""
+
+    def build(self, shape):
+        self._zeta = keras.layers.Dense(5)
+        self._zeta.build(shape)
+
+    def call(self, x):
+        return self._zeta(x)
+
+
 def untrained():
-    dense = keras.layers.Dense
-    layers = dense(5, tf.nn.silu), keras.layers.BatchNormalization(), dense(2, tf.nn.softmax)
+    last = [keras.layers.Dense(2, activation) for activation in (tf.nn.silu, tf.nn.softmax)]
+    layers = Block(), keras.layers.BatchNormalization(), *last
     model = keras.Sequential([keras.Input((3,)), *layers])
     model.compile("adam", "mse")
     return model
@@ -29,8 +40,8 @@ def write(folder):
 
 
 def read(folder):
-    activations = {"swish": tf.nn.silu, "softmax_v2": tf.nn.softmax}
-    whole, refilled = keras.saving.load_model(folder / "model.keras", activations), untrained()
+    custom = {"Block": Block, "swish": tf.nn.silu, "softmax_v2": tf.nn.softmax}
+    whole, refilled = keras.saving.load_model(folder / "model.keras", custom), untrained()
     refilled.load_weights(folder / "model.weights.h5")
     exported = tf.saved_model.load(str(folder / "exported"))
     assert int(whole.optimizer.iterations) == 1

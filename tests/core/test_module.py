@@ -109,3 +109,9 @@ def test_a_copy_has_variables_of_its_own(clone):
     assert twin._trackable_children()["a"] is twin.a
     assert [float(v) for v in root.variables] == [3, 4, 5, 2, 1]
     assert [float(v) for v in twin.variables] == [0, 4, 5, 2, 1]
+
+
+def test_a_dict_wrapper_can_be_rebuilt_from_pairs():
+    module = tf.Module()
+    module.table = {"a": 1}
+    assert type(module.table)((key, 2) for key in module.table) == {"a": 2}

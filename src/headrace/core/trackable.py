@@ -13,6 +13,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMappi
 from contextlib import suppress
 from typing import Any
 
+# The attribute that holds the children. Keras saves the layers in a dict of any other name.
+DEPENDENCIES = "_self_unconditional_dependency_names"
+
 
 class Trackable:
     """An object with named children. Subclasses need not call `__init__`."""
@@ -21,7 +24,7 @@ class Trackable:
         """Makes `trackable` the child of this name, and returns it."""
         if not isinstance(trackable, Trackable):
             raise TypeError(f"Only a Trackable can be a dependency, not {trackable!r:.80}.")
-        declared = vars(self).setdefault("_self_dependencies", {})
+        declared = vars(self).setdefault(DEPENDENCIES, {})
         if not overwrite and declared.get(name, trackable) is not trackable:
             raise ValueError(f"{name!r} already names another dependency. Pass overwrite=True.")
         declared[name] = trackable
@@ -29,7 +32,7 @@ class Trackable:
         return trackable
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return dict(vars(self).get("_self_dependencies", ()))
+        return dict(vars(self).get(DEPENDENCIES, ()))
 
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
         known = self._trackable_children() if cached_dependencies is None else cached_dependencies
@@ -104,7 +107,7 @@ class AutoTrackable(Trackable):
         return super()._trackable_children(save_type, **kwargs) | functions
 
     def _untrack(self, name: str) -> None:
-        vars(self).get("_self_dependencies", {}).pop(name, None)
+        vars(self).get(DEPENDENCIES, {}).pop(name, None)
 
 
 def _traced_attributes(owner: Any) -> dict[str, Any]:
@@ -161,7 +164,7 @@ class TupleNode(Trackable):
 
     def __init__(self, items: tuple[Any, ...]) -> None:
         fields = zip(getattr(items, "_fields", ()), items, strict=False)
-        self._self_dependencies = _children([*fields, *enumerate(items)])
+        vars(self)[DEPENDENCIES] = _children([*fields, *enumerate(items)])
 
 
 def _forwarding(*names: str) -> Callable[[type], Any]:
@@ -240,8 +243,8 @@ class DictWrapper(Trackable, MutableMapping[Any, Any]):
     subclass's own table, and would find it empty.
     """
 
-    def __init__(self, values: Any = None) -> None:
-        self._storage = {} if values is None else values
+    def __init__(self, values: Any = ()) -> None:
+        self._storage: Any = values if isinstance(values, MutableMapping) else dict(values)
         self._storage.update({key: wrap(value) for key, value in self._storage.items()})
 
     @property  # type: ignore[misc]

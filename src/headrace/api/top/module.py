@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.api.top import graphs
 from headrace.core import nest
-from headrace.core.trackable import AutoTrackable
+from headrace.core.trackable import DEPENDENCIES, AutoTrackable
 from headrace.core.variable import Variable
 from headrace.graph import scopes
 
@@ -21,7 +21,7 @@ _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<!^)(?=[A-Z][a-z])")
 class Module(AutoTrackable):
     """A named container that finds the variables and other modules among its attributes."""
 
-    _TF_MODULE_IGNORED_PROPERTIES = frozenset({"_self_dependencies"})
+    _TF_MODULE_IGNORED_PROPERTIES = frozenset({DEPENDENCIES})
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from headrace.core import nest
-from headrace.core.trackable import Trackable
+from headrace.core.trackable import DEPENDENCIES, Trackable
 from headrace.core.type_spec import CompositeTensor
 from headrace.formats.protos import Message, message_class
 from headrace.formats.tensors import encode_shape
@@ -20,19 +20,19 @@ class SignatureMap(Trackable, Mapping[str, Any]):
     """A model's concrete functions from named tensors to named tensors. It is read-only."""
 
     def __init__(self, functions: Mapping[str, Any] | None = None) -> None:
-        self._self_dependencies = dict(functions or {})
+        self._self_functions = vars(self)[DEPENDENCIES] = dict(functions or {})
 
     def __getitem__(self, key: str) -> Any:
-        return self._self_dependencies[key]
+        return self._self_functions[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._self_dependencies)
+        return iter(self._self_functions)
 
     def __len__(self) -> int:
-        return len(self._self_dependencies)
+        return len(self._self_functions)
 
     def __repr__(self) -> str:
-        return f"SignatureMap({self._self_dependencies!r})"
+        return f"SignatureMap({self._self_functions!r})"
 
 
 def tensor_info(value: Any) -> Message:
