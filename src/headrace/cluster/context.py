@@ -2,34 +2,39 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import enum
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from headrace.core.state import EXPORTING, state
+from headrace.devices.placement import DeviceScope
+from headrace.graph.graph import current_graph
+
 
 class Standpoint(NamedTuple):
+    """Outside every scope there is none, which counts as the replica of the default strategy."""
+
     strategy: Any
     # None between replicas, where code sees the values of all of them.
-    replica: Any
+    replica: Any = None
+    # In a replica or an update, which of this process's copies a distributed variable stands for.
+    copy: int | None = None
 
 
-class _Thread(threading.local):
-    # None outside every scope, which counts as the one replica of the default strategy.
-    standpoint: Standpoint | None = None
+def is_exporting() -> bool:
+    """Whether functions are being traced for a SavedModel, which has one copy of each variable."""
+    return state.standpoint is EXPORTING
 
 
-thread = _Thread()
+def on_device(name: str) -> AbstractContextManager[Any]:
+    """`tf.device(name)`."""
+    graph = current_graph()
+    return DeviceScope(name) if graph is None else graph.device(name)
 
 
-@contextmanager
-def standing(strategy: Any, replica: Any) -> Iterator[None]:
-    saved, thread.standpoint = thread.standpoint, Standpoint(strategy, replica)
-    try:
-        yield
-    finally:
-        thread.standpoint = saved
+def current_copy() -> int | None:
+    return getattr(state.standpoint, "copy", None)
 
 
 @dataclass(frozen=True)
@@ -57,3 +62,27 @@ class ValueContext:
 
     replica_id_in_sync_group: int = 0
     num_replicas_in_sync: int = 1
+
+
+class InputReplicationMode(enum.Enum):
+    """Whether a function that makes a dataset is called for each worker or for each replica."""
+
+    PER_WORKER = "PER_WORKER"
+    PER_REPLICA = "PER_REPLICA"
+
+
+class InputOptions(NamedTuple):
+    """How datasets are distributed. All but the mode are hints."""
+
+    experimental_fetch_to_device: bool | None = None
+    experimental_replication_mode: InputReplicationMode = InputReplicationMode.PER_WORKER
+    experimental_place_dataset_on_device: bool = False
+    experimental_per_replica_buffer_size: int = 1
+
+
+class RunOptions(NamedTuple):
+    """Hints for `Strategy.run`, which only TPUs have a use for."""
+
+    experimental_enable_dynamic_batch_size: bool = True
+    experimental_bucketizing_dynamic_shape: bool = False
+    experimental_xla_options: Any = None

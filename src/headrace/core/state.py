@@ -48,12 +48,20 @@ class State(threading.local):
         self.name_scope = ""
         # What the tf.device scopes outside all graphs ask for, together. It may be partial.
         self.device_name = ""
+        # The distribution strategy and replica that the thread is in. Each has its own traces.
+        self.standpoint: Any = None
         # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it
         # at a fifteenth of the cost of np.errstate. It cannot be entered twice.
         self.quietly = _quiet_context().run
 
 
 state = State()
+
+# The standpoint of traces for a SavedModel, in which a distributed variable has one copy.
+EXPORTING = object()
+
+# The per-thread settings that a replica's thread takes over from the one that starts it.
+INHERITED: list[threading.local] = [state]
 
 
 def current_tracer() -> Tracer | None:
@@ -80,6 +88,16 @@ def using_stack(*stack: Interceptor) -> Iterator[None]:
         yield
     finally:
         state.stack = saved
+
+
+@contextmanager
+def standing(standpoint: Any) -> Iterator[None]:
+    """Replaces the thread's standpoint for a while."""
+    saved, state.standpoint = state.standpoint, standpoint
+    try:
+        yield
+    finally:
+        state.standpoint = saved
 
 
 def announce(variable: Any) -> None:

@@ -20,7 +20,7 @@ from headrace.core.operators import Operators
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Spec
-from headrace.core.state import announce, current_tracer, state
+from headrace.core.state import INHERITED, announce, current_tracer, state
 from headrace.core.tensor import EagerTensor, Tensor, TensorLike, boxed
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import SPEC_MAKERS, TensorSpec, TypeSpec
@@ -53,6 +53,7 @@ class _Creation(threading.local):
 
 
 creation = _Creation()
+INHERITED.append(creation)
 _serial_numbers = itertools.count(1)
 
 

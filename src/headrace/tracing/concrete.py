@@ -87,7 +87,7 @@ class GraphCallable(Trackable):
             for _, variable in aliases.values():
                 announce(variable)
             parts.append(outermost_graph())
-        key = tuple(parts)
+        key = state.standpoint, *parts
         try:
             concrete = self._shortcuts[key]
         except KeyError:

@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.core import nest
+from headrace.core.state import EXPORTING, state
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor, TypeSpec
 from headrace.graph.func_graph import FuncGraph
@@ -27,6 +28,13 @@ from headrace.tracing.trace_type import Constant, Node
 
 # A function is reported when it is traced this often within this many calls, and only so often.
 _MANY_TRACES, _FEW_CALLS, _MOST_WARNINGS = 5, 10, 2
+
+
+class _Context(NamedTuple):
+    """Who may share a trace: callers in one tf.Graph or in none, and in one replica or in none."""
+
+    graph: Graph | None
+    standpoint: Any
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,7 @@ class Function(GraphCallable):
         self.__name__: str = getattr(function, "__name__", "function")
         self._parameters = Parameters(self.python_function, self.__name__)
         self._lock = threading.RLock()
-        # The traces for eager callers, under None, and for each tf.Graph that has called.
-        self._traces: dict[tuple[Graph | None, Node], ConcreteFunction] = {}
+        self._traces: dict[tuple[_Context, Node], ConcreteFunction] = {}
         self._watchers: dict[Any, list[weakref.ref[Any]]] = {}
         self._methods: dict[int, tuple[weakref.ref[Any], dict[str, Any]]] = {}
         self._trace_count = 0
@@ -127,7 +134,13 @@ class Function(GraphCallable):
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        return list(self._traces.values())
+        if state.standpoint is not EXPORTING:
+            return [t for key, t in self._traces.items() if key[0].standpoint is not EXPORTING]
+        for (_, input_type), trace in self._traces.items():
+            if not any(getattr(leaf, "is_weak", False) for leaf in trace_type.leaves([input_type])):
+                args, kwargs = trace.structured_input_signature
+                self.get_concrete_function(*args, **kwargs)
+        return [t for key, t in self._traces.items() if key[0].standpoint is EXPORTING]
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         traces = [] if save_type == "checkpoint" else self._list_all_concrete_functions()
@@ -185,11 +198,11 @@ class Function(GraphCallable):
             raise TypeError(f"The input_signature does not suit {error}") from None
 
     def _trace_for(self, arguments: Arguments, inputs: list[Tensor] | None) -> ConcreteFunction:
-        wanted, context = arguments.trace_type(), outermost_graph()
+        wanted, context = arguments.trace_type(), _Context(outermost_graph(), state.standpoint)
         with self._lock:
             if (exact := self._traces.get((context, wanted))) is not None:
                 return exact
-            known = {key[1]: trace for key, trace in self._traces.items() if key[0] is context}
+            known = {key[1]: trace for key, trace in self._traces.items() if key[0] == context}
             best = None
             for candidate in filter(wanted.is_subtype_of, known):
                 best = candidate if best is None or candidate.is_subtype_of(best) else best
@@ -228,7 +241,7 @@ class Function(GraphCallable):
             return self.python_function
         return converted(self.python_function, self._options.autograph_options, requested=True)
 
-    def _keep(self, key: tuple[Graph | None, Node], concrete: ConcreteFunction) -> None:
+    def _keep(self, key: tuple[_Context, Node], concrete: ConcreteFunction) -> None:
         """Stores a trace until one of the objects that it was made for is gone."""
         shared = vars(self)
 

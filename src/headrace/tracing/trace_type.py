@@ -26,6 +26,8 @@ Aliases = dict[int, tuple[int, Variable]]
 _EXACT = frozenset({bool, int, str, bytes, type(None)})
 # The classes found so far whose instances are plain objects, such as models.
 _OPAQUE: weakref.WeakSet[type] = weakref.WeakSet()
+# Composite classes that are nothing but their `values`, and so need no spec for a fingerprint.
+BUNDLES: set[type] = set()
 
 
 class TraceType:
@@ -195,6 +197,8 @@ def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Any:
     if isinstance(value, DeviceTensor):
         tensors.append(value)
         return value.shape._dims, value.dtype
+    if cls in BUNDLES and all(isinstance(part, Tensor) for part in value.values):
+        return cls, *[fingerprint(part, tensors, aliases) for part in value.values]
     if cls in _OPAQUE:
         return cls, weakref.ref(value)
     if (kind := container_kind(value)) is not None:
@@ -203,7 +207,8 @@ def fingerprint(value: Any, tensors: list[Tensor], aliases: Aliases) -> Any:
         return Node(container, keys, children, metadata)
     trace_type = type_of(value, aliases)
     if type(trace_type) is Constant:
-        if trace_type.is_weak and not inspect.ismethod(value):
+        is_plain = not inspect.ismethod(value) and not hasattr(cls, "__tf_tracing_type__")
+        if trace_type.is_weak and is_plain:
             _OPAQUE.add(cls)
         return trace_type.key
     tensors += tensors_of(trace_type, value, "An argument")

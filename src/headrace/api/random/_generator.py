@@ -14,6 +14,7 @@ from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import as_dtype
 from headrace.core.spec import Spec
 from headrace.core.state import announce
+from headrace.core.state import state as thread_state
 from headrace.core.tensor import Tensor
 from headrace.core.trackable import AutoTrackable
 from headrace.core.variable import Variable
@@ -118,13 +119,23 @@ class Generator(AutoTrackable):
 
     def skip(self, delta: Any) -> Tensor:
         """Moves on as if `delta` values had been drawn, and returns the state from before."""
-        announce(self._state_var)
         delta = elementwise.cast_to(convert(delta), dtypes.uint64)
-        return ops.rng_read_and_skip(self._state_var.handle, self._alg, delta)
+        copies = getattr(self._state_var, "_copies_meant", [self._state_var])
+        for copy in copies:
+            announce(copy)
+        states = [ops.rng_read_and_skip(copy.handle, self._alg, delta) for copy in copies]
+        return states[0]
 
     def _place(self, shape: Tensor) -> tuple[Any, ...]:
         state = elementwise.bitcast(self.skip(reductions.reduce_prod(shape)), type=dtypes.uint64)
-        return state[2:], state[:2], self._alg
+        key, replica = state[2:], getattr(thread_state.standpoint, "replica", None)
+        if replica is not None and hasattr(self._state_var, "distribute_strategy"):
+            # The replicas have equal states, and each derives a key of its own.
+            counter = convert([replica._replica_id, 0], dtypes.uint64)
+            key = ops.stateless_random_uniform_full_int(
+                [1], key, counter, self._alg, dtype=key.dtype
+            )
+        return key, state[:2], self._alg
 
     def normal(
         self,

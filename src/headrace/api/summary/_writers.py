@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from headrace.cluster.strategy import get_replica_context
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
+from headrace.core.state import INHERITED
 from headrace.core.tensor import Tensor, executing_eagerly
 from headrace.graph import branches, scopes
 from headrace.graph.graph import current_graph, newest_operation
@@ -27,6 +29,7 @@ class _Defaults(threading.local):
 
 
 defaults = _Defaults()
+INHERITED.append(defaults)
 
 
 @contextmanager
@@ -148,7 +151,8 @@ def record_if(condition: Any) -> AbstractContextManager[None]:
 
 
 def _condition() -> Any:
-    if defaults.writer is None:
+    replica = get_replica_context()
+    if defaults.writer is None or (replica is not None and replica._replica_id):
         return False
     return defaults.condition() if callable(defaults.condition) else defaults.condition
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from headrace.core.state import using_stack
+from headrace.core.state import EXPORTING, standing, using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.trackable import DictWrapper, ListWrapper, Trackable, TupleNode
 from headrace.core.variable import Variable
@@ -24,7 +24,7 @@ from headrace.saving.models.objects import GRADIENT_ATTR
 from headrace.saving.models.options import SaveOptions, VariablePolicy
 from headrace.saving.models.session_graph import SessionGraph
 from headrace.saving.models.signatures import SignatureMap
-from headrace.saving.models.view import Inner, View, parameters_of
+from headrace.saving.models.view import Inner, View, has_distributed_variables, parameters_of
 from headrace.saving.resources import Asset, TrackableResource
 from headrace.tracing.concrete import ConcreteFunction
 from headrace.tracing.function import Function
@@ -50,9 +50,10 @@ def save(obj: Any, export_dir: Any, signatures: Any, options: SaveOptions) -> No
             f"Only a trackable object, such as a tf.Module, can be saved: {obj!r:.80}."
         )
     folder = filesystem.as_path(export_dir)
-    with using_stack():
+    with using_stack(), standing(EXPORTING if has_distributed_variables(obj) else None):
         view = View(obj, signatures, options)
-        checkpoint = view.objects.serialize()
+        with standing(None):
+            checkpoint = view.objects.serialize()
         model = layout.SavedModel(saved_model_schema_version=names.SAVED_MODEL_SCHEMA_VERSION)
         writer = _Writer(view, model.meta_graphs.add(), options)
         writer.describe(checkpoint)

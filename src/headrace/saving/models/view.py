@@ -174,6 +174,12 @@ def _untracked(graph: FuncGraph, tensor: Tensor) -> str:
     )
 
 
+def has_distributed_variables(root: Any) -> bool:
+    """Whether the functions may have been traced for several copies of a variable."""
+    nodes = map(_unwrapped, ObjectGraph(root).nodes)
+    return any(isinstance(x, Variable) and hasattr(x, "distribute_strategy") for x in nodes)
+
+
 def _unwrapped(child: Any) -> Any:
     """A Keras variable is saved as the tf.Variable that it holds."""
     is_wrapper = hasattr(type(child), "_write_object_proto") and not isinstance(child, Variable)
