@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
@@ -16,6 +17,7 @@ from headrace.core.tensor import boxed
 
 _FULL_SCALE = 1 << 15
 _QUIETEST = 1e-12
+_SAMPLES_AT_ONCE = 1 << 13
 
 
 @host_op("DecodeWav(contents: string) -> audio: float32, sample_rate: int32")
@@ -36,9 +38,9 @@ def decode_wav(
     if len(data) < count * channels * width:
         raise InvalidArgumentError(f"DecodeWav's file ends before its {count} samples do.")
     audio = np.frombuffer(data, np.int16).reshape(count, channels) / np.float32(_FULL_SCALE)
-    if desired_channels >= 0:
+    if desired_channels not in (-1, channels):
         audio = audio.take(np.arange(desired_channels), 1, mode="clip")
-    if desired_samples >= 0:
+    if desired_samples not in (-1, count):
         audio = np.pad(audio[:desired_samples], [(0, max(desired_samples - count, 0)), (0, 0)])
     return audio, rate
 
@@ -82,10 +84,25 @@ def audio_spectrogram(
     audio: Array, *, window_size: int, stride: int, magnitude_squared: bool = False
 ) -> Array:
     """For each channel, the magnitudes in the spectra of frames under a Hann window."""
-    starts = np.arange(0, len(audio) - window_size + 1, stride)
-    frames = audio.T[:, starts[:, None] + np.arange(window_size)] * np.hanning(window_size + 1)[:-1]
-    magnitudes = abs(np.fft.rfft(frames, enclosing_power_of_two(window_size)))
-    return magnitudes**2 if magnitude_squared else magnitudes
+    length = enclosing_power_of_two(window_size)
+    if len(audio) < window_size:
+        return np.empty((audio.shape[1], 0, length // 2 + 1))
+    frames = sliding_window_view(audio.T, window_size, 1)[:, ::stride]
+    result = np.empty((*frames.shape[:2], length // 2 + 1), np.float32)
+    # A few frames at a time, since faulting in large temporaries costs more than the transform.
+    padded = np.zeros((len(frames), step := max(_SAMPLES_AT_ONCE // length, 2), length))
+    for start in range(0, frames.shape[1], step):
+        some = frames[:, start : start + step]
+        np.multiply(some, _hann(window_size), out=padded[:, : some.shape[1], :window_size])
+        squares = np.square(np.fft.rfft(padded[:, : some.shape[1]]).view(np.float64))
+        power = squares[..., ::2] + squares[..., 1::2]
+        result[:, start : start + step] = power if magnitude_squared else np.sqrt(power)
+    return result
+
+
+@lru_cache(maxsize=8)
+def _hann(size: int) -> Array:
+    return np.hanning(size + 1)[:-1]
 
 
 @audio_spectrogram.shape
@@ -114,18 +131,16 @@ def mfcc(
     if sample_rate < 1 or power.shape[-1] < 2:
         raise ValueError(f"There is no spectrum of shape {power.shape} at a rate of {sample_rate}.")
     limits, bands = (lower_frequency_limit, upper_frequency_limit), filterbank_channel_count
-    weights, cosines = _mfcc_matrices(power.shape[-1], int(sample_rate), *limits, bands)
-    # These products are too small for BLAS, whose threads would then spin against the compiler's.
-    energies = np.einsum("...i,ji", np.sqrt(power, dtype=np.float64), weights)
+    bins, weights, starts, cosines = _mfcc_tables(power.shape[-1], int(sample_rate), *limits, bands)
+    energies = np.add.reduceat(np.sqrt(power).take(bins, -1) * weights, starts, -1)
     logs = np.log(np.maximum(energies, _QUIETEST))
+    # This product is too small for BLAS, whose threads would then spin against the compiler's.
     return np.einsum("...i,ji", logs, cosines[:dct_coefficient_count])
 
 
 @lru_cache(maxsize=8)
-def _mfcc_matrices(
-    bins: int, rate: int, low: float, high: float, bands: int
-) -> tuple[Array, Array]:
-    """A row of weights for each band, and a row of the cosine transform for each coefficient."""
+def _mfcc_tables(bins: int, rate: int, low: float, high: float, bands: int) -> tuple[Array, ...]:
+    """The bands' bins and weights end to end, where each band starts, and the cosine transform."""
 
     def mel(hertz: Any) -> Any:
         return 1127 * np.log1p(hertz / 700)
@@ -134,7 +149,10 @@ def _mfcc_matrices(
     edges, width = np.linspace(mel(low), mel(high), bands + 2, retstep=True)
     weights = np.maximum(1 - abs(mel(np.arange(bins) * spacing) - edges[1:-1, None]) / width, 0)
     weights[:, : int(1.5 + low / spacing)] = 0
-    return weights, np.cos(np.pi / bands * np.outer(steps, steps + 0.5)) * np.sqrt(2 / bands)
+    # Each band keeps its heaviest bin, even if that weighs nothing, so that none is empty.
+    rows, used = np.nonzero((weights > 0) | (np.arange(bins) == weights.argmax(1)[:, None]))
+    cosines = np.cos(np.pi / bands * np.outer(steps, steps + 0.5)) * np.sqrt(2 / bands)
+    return used, weights[rows, used], np.searchsorted(rows, steps), cosines
 
 
 @mfcc.shape

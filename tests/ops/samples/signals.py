@@ -67,6 +67,7 @@ SAMPLES = (
         "AudioSpectrogram", input=normal(40, 1), window_size=8, stride=11, magnitude_squared=True
     ),
     Sample("AudioSpectrogram", input=normal(4, 1), window_size=8, stride=1, about="too short"),
+    Sample("AudioSpectrogram", input=normal(3000, 2), window_size=1100, stride=300, about="blocks"),
     Sample("Mfcc", spectrogram=positive(1, 3, 257), sample_rate=16000),
     Sample(
         "Mfcc",
