@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ from headrace.tracing.session import refuse_config, refuse_run_options
 ConfigProto = message_class("config", "ConfigProto")
 RunOptions = message_class("config", "RunOptions")
 
+_OUTPUT = struct.Struct("Pi0P")
 _partial_runs: dict[str, tuple[CSession, PartialRun]] = {}
 _serial_numbers = itertools.count()
 
@@ -139,6 +141,13 @@ def hand_over(results: Raw, tensors: list[CTensor]) -> None:
         results[index] = tensor.pointer()
 
 
+def _pairs(pointer: Raw, count: int, name: str) -> tuple[tuple[int, int], ...]:
+    """Some TF_Outputs as `Output.to_c` gives them, with no object made for any."""
+    if count > 0 and pointer:
+        return tuple(_OUTPUT.iter_unpack(c.ffi.buffer(pointer, count * _OUTPUT.size)))
+    return tuple(read_array(pointer, count, name))
+
+
 def _outputs(pointer: Raw, count: int, name: str) -> list[Output]:
     return [output_from(item, name) for item in read_array(pointer, count, name)]
 
@@ -222,16 +231,13 @@ def run(
     own = CSession.at(session, "session")
     if run_options or run_metadata:
         check_run(buffers.read(run_options) if run_options else None, run_metadata)
-    key = (
-        tuple([(x.oper, x.index) for x in read_array(inputs, ninputs, "inputs")]),
-        tuple([(x.oper, x.index) for x in read_array(outputs, noutputs, "outputs")]),
-        tuple(read_array(target_opers, ntargets, "target_opers")),
-    )
+    targets = tuple(read_array(target_opers, ntargets, "target_opers")) if ntargets else ()
+    key = _pairs(inputs, ninputs, "inputs"), _pairs(outputs, noutputs, "outputs"), targets
     if (plan := own.plans.get(key)) is None or own.edits != own.graph.edits:
         feeds, fetches = _outputs(inputs, ninputs, "inputs"), _outputs(outputs, noutputs, "outputs")
-        plan = own.plan(feeds, fetches, [COperation.at(each, "A target") for each in key[2]])
-    values = read_array(input_values, ninputs, "input_values")
-    hand_over(output_values, plan([CTensor.at(each, "An input's value") for each in values]))
+        plan = own.plan(feeds, fetches, [COperation.at(each, "A target") for each in targets])
+    values = map(CTensor.at, read_array(input_values, ninputs, "input_values"))
+    hand_over(output_values, plan(list(values)))
 
 
 @C_API.function(

@@ -108,7 +108,7 @@ class CTensor(Handle, name="TF_Tensor", header=TENSOR):
         if dtype.kind != "O":
             size = array.nbytes
             data = allocate(size)
-            np.ndarray(array.shape, array.dtype, c.ffi.buffer(data, size))[...] = array
+            c.ffi.memmove(data, array if array.flags.c_contiguous else array.copy(), size)
             return cls(dtype, array.shape, data, size)
         size = bytes_needed(dtype, array.shape)
         if dtype is dtypes.string:
