@@ -28,6 +28,7 @@ HOOKS.providers += [
     "headrace.graph.scopes",
     "headrace.devices.placement",
     "headrace.devices.cpu",
+    "headrace.devices.dlpack",
     "headrace.tracing.session",
     "headrace.derivatives.symbolic",
     *_FAMILIES[3:],

@@ -187,6 +187,8 @@ def test_no_array_of_the_callers_can_change_a_tensor():
     source[:] = 7
     for tensor in tensors:
         tensor.numpy()[:] = 8
+        np.array(tensor)[:] = 9
+    with pytest.raises(ValueError, match="read-only"):
         np.asarray(tensor)[:] = 9
         assert tensor.numpy().tolist() == [1, 1, 1]
 

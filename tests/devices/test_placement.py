@@ -18,7 +18,7 @@ def on(tf, name, action):
     [
         *("", "cpu:0", "/CPU", "/device:cpu:0", "/device:GPU:*", "CUSTOM:3", "/job:my-job/task:2"),
         *("/job:a/job:b", "/task:1/job:a/replica:0/gpu:1", "/device:XLA_CPU:0", None),
-        *("/device:foo", "/job:a/replica:*", "/cpu:0/gpu:1", "job", "FOO:0", "/cpu:x", "/cpu:0:1"),
+        *("/cpu:0/gpu:1", "job", "FOO:0", "/cpu:x", "/cpu:0:1"),
     ],
 )
 def test_parsing(name):

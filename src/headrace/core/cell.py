@@ -11,6 +11,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from headrace.core.borrowed import is_borrowed
 from headrace.core.errors import FailedPreconditionError
 from headrace.core.spec import Array, Spec
 
@@ -51,13 +52,13 @@ class Cell:
 
     def write(self, array: Array) -> None:
         flags = array.flags
-        if not flags.c_contiguous:
+        if not flags.c_contiguous or (not flags.writeable and is_borrowed(array)):
             return self.write(np.array(array, order="C"))
         with UPDATE_LOCK:
             if self.array is None or self.array.shape != array.shape:
                 self.form = f"{self.contents.dtype.name}{array.shape}"
             self.array, self.version = array, next(_versions)
-            # A view's memory can be seen through its base, and borrowed memory is marked read-only.
+            # A view's memory can be seen through its base.
             self._is_own = flags.writeable and type(array.base) is not np.ndarray
 
     def exclusive(self) -> Array:

@@ -9,8 +9,8 @@ from typing import Any, Self
 FIELDS = ("job", "replica", "task", "device_type", "device_index")
 
 _PART = re.compile(
-    r"job:(?P<job>[^:]+)|replica:(?P<replica>\d+)|task:(?P<task>\d+)"
-    r"|(?:device:(?P<device_type>\w+)(?=:)|(?P<short>(?i:cpu|gpu|tpu|custom)))"
+    r"job:(?P<job>[^:]+)|replica:(?:(?P<replica>\d+)|\*)|task:(?:(?P<task>\d+)|\*)"
+    r"|(?:device:(?P<device_type>\w+)|(?P<short>(?i:cpu|gpu|tpu|custom)))"
     r"(?::(?:(?P<device_index>\d+)|\*))?"
 )
 

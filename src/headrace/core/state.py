@@ -50,6 +50,8 @@ class State(threading.local):
         self.device_name = ""
         # The distribution strategy and replica that the thread is in. Each has its own traces.
         self.standpoint: Any = None
+        # What queues the thread's eager calls, in asynchronous mode.
+        self.executor: Any = None
         # NumPy warns of overflow and TensorFlow does not. Entering a prepared context silences it
         # at a fifteenth of the cost of np.errstate. It cannot be entered twice.
         self.quietly = _quiet_context().run
@@ -62,6 +64,15 @@ EXPORTING = object()
 
 # The per-thread settings that a replica's thread takes over from the one that starts it.
 INHERITED: list[threading.local] = [state]
+
+
+class Threads:
+    """What tf.config.threading has asked for, where 0 is the default."""
+
+    within_ops: ClassVar[int] = 0
+    between_ops: ClassVar[int] = 0
+    # Set when the compiler first relies on the count.
+    are_fixed: ClassVar[bool] = False
 
 
 def current_tracer() -> Tracer | None:
@@ -83,6 +94,8 @@ def remove(interceptor: Interceptor) -> None:
 @contextmanager
 def using_stack(*stack: Interceptor) -> Iterator[None]:
     """Replaces the whole stack for a while. With no arguments, ops run eagerly and unobserved."""
+    if not stack and state.executor is not None:
+        stack = (state.executor,)
     saved, state.stack = state.stack, stack
     try:
         yield
@@ -98,6 +111,12 @@ def standing(standpoint: Any) -> Iterator[None]:
         yield
     finally:
         state.standpoint = saved
+
+
+def finish_queued() -> None:
+    """For code that reaches into a resource without an op: waits for this thread's earlier ops."""
+    if state.executor is not None:
+        state.executor.wait()
 
 
 def announce(variable: Any) -> None:

@@ -129,9 +129,29 @@ class EagerTensor(Tensor):
         return array.copy() if array.ndim else array[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if copy is False:
-            raise ValueError("A tensor is immutable, so NumPy can only have a copy of it.")
-        return np.array(self._array, dtype, order="C")
+        """A read-only view, unless a copy is asked for or needed."""
+        array = np.array(self._array, dtype, order="K" if copy is False else "C", copy=copy)
+        if array is self._array:
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        """A capsule of the form that consumers of every version take."""
+        if stream is not None or dl_device not in (None, self.__dlpack_device__()):
+            raise RuntimeError("DLPack gives this tensor on the CPU only, and without a stream.")
+        return HOOKS["to_dlpack"](EagerTensor(self._array.copy(), self.dtype) if copy else self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """DLPack's type and index of the CPU."""
+        return 1, 0
 
     def __bool__(self) -> bool:
         return bool(self._array)

@@ -20,7 +20,7 @@ from headrace.core.operators import Operators
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Spec
-from headrace.core.state import INHERITED, announce, current_tracer, state
+from headrace.core.state import INHERITED, announce, current_tracer, finish_queued, state
 from headrace.core.tensor import EagerTensor, Tensor, TensorLike, boxed
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import SPEC_MAKERS, TensorSpec, TypeSpec
@@ -292,6 +292,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         return isinstance(self._handle, EagerTensor) and current_tracer() is None
 
     def _unwatched_value(self) -> EagerTensor:
+        finish_queued()
         if self._cell is not None:
             return EagerTensor(self._cell.read(), self._dtype)
         return HOOKS["unobserved"](lambda: OPS["ReadVariableOp"](self._handle, dtype=self._dtype))
@@ -422,7 +423,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         return complex(self.numpy())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.read_value().__array__(dtype, copy)
+        if copy is False:
+            raise ValueError("A variable changes, so NumPy can only have a copy of its value.")
+        return self.value().__array__(dtype, copy=True)
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         return {"VARIABLE_VALUE": self.read_value}

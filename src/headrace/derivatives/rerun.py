@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, state, using_stack
 from headrace.core.tensor import Tensor
 from headrace.graph.func_graph import FuncGraph
+from headrace.graph.graph import current_graph
 from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 
 
@@ -48,7 +50,10 @@ class Copy(Interceptor):
 
     def run(self, operations: Iterable[Operation]) -> None:
         for operation in operations:
-            results = self.intercept(Call(operation.definition, operation.inputs, operation.attrs))
+            graph = current_graph() if operation.device else None
+            with nullcontext() if graph is None else graph.device(operation.device):
+                call = Call(operation.definition, operation.inputs, operation.attrs)
+                results = self.intercept(call)
             for old, new in zip(operation.outputs, results, strict=True):
                 if old in self:
                     continue

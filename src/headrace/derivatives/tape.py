@@ -15,8 +15,9 @@ from typing import Any, TypeAlias
 from weakref import ref
 
 from headrace.core.op import Call, Op, dispatch
+from headrace.core.registry import HOOKS
 from headrace.core.state import Interceptor, remove, state, using_stack
-from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.core.tensor import DeviceTensor, Tensor, executing_eagerly
 from headrace.derivatives import sums
 from headrace.derivatives.sums import DIFFERENTIABLE, Gradient, Total
 from headrace.graph.operation import OWN_RULE, SymbolicTensor
@@ -231,7 +232,12 @@ class Tape(Differentiator):
 
 
 def copy(tensor: Tensor) -> Tensor:
-    return dispatch(Call(movement.identity, (tensor,), {}))[0]
+    """Another tensor with the same value, on the same device."""
+    call = Call(movement.identity, (tensor,), {})
+    if not isinstance(tensor, DeviceTensor):
+        return dispatch(call)[0]
+    with HOOKS["device_scope"](tensor.device):
+        return dispatch(call)[0]
 
 
 class Backward:

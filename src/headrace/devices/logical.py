@@ -33,14 +33,23 @@ class LogicalCpu(Device):
     def copy_out(self, tensor: DeviceTensor) -> Tensor:
         return on_default_cpu(tensor)
 
+    def result_from(self, maker: LogicalCpu, tensor: Tensor) -> Tensor:
+        """An output of a function that was called here, whose last op asked for `maker`."""
+        return self.copy_in(tensor) if maker is self else CpuTensor(self, tensor, maker)
+
 
 class CpuTensor(DeviceTensor):
     """A tensor of a logical CPU, whose value is at hand."""
 
-    __slots__ = ()
+    __slots__ = ("_backing",)
 
-    def __init__(self, home: LogicalCpu, value: Tensor) -> None:
+    def __init__(self, home: LogicalCpu, value: Tensor, backing: LogicalCpu | None = None) -> None:
         self.home, self.dtype, self._fetched = home, value.dtype, value._array
+        self._backing = backing or home
+
+    @property
+    def backing_device(self) -> str:
+        return self._backing.name
 
     @property
     def spec(self) -> Spec:  # type: ignore[override]

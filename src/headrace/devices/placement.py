@@ -8,20 +8,25 @@ also turns off the short cuts that an empty stack allows.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from headrace.core import dtypes
 from headrace.core.device import Device
 from headrace.core.device_spec import device_name_of, merged_device
-from headrace.core.errors import InvalidArgumentError
+from headrace.core.errors import InternalError, InvalidArgumentError
 from headrace.core.op import Call, dispatch
 from headrace.core.registry import HOOKS
 from headrace.core.state import Interceptor, remove, state, using_stack
-from headrace.core.tensor import DeviceTensor, Tensor
-from headrace.devices.table import DEFAULT_CPU, table
+from headrace.core.tensor import DeviceTensor, EagerTensor, Tensor
+from headrace.devices.logical import LogicalCpu
+from headrace.devices.packed import PACKED, component_on
+from headrace.devices.pending import settled
+from headrace.devices.table import DEFAULT_CPU, home_of, table
 
 Result = TypeVar("Result")
+COPY_POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
 
 
 class DeviceScope:
@@ -47,12 +52,15 @@ class DeviceScope:
 class Placer(Interceptor):
     # Whether each call's device is written to stderr.
     logs: ClassVar[bool] = False
+    copy_policy: ClassVar[str] = "silent"
 
     def intercept(self, call: Call) -> tuple[Tensor, ...]:
-        if not state.stack:
+        if state.stack:
+            # Another interceptor has since been put at the very bottom.
+            return dispatch_placed(call)
+        if state.executor is None:
             return place(call)
-        with using_stack(self, *state.stack):
-            return dispatch(call)
+        return state.executor.submit(device_for(call, state.device_name), call)
 
 
 _PLACER = Placer()
@@ -61,13 +69,19 @@ _PLACER = Placer()
 def refresh() -> None:
     """Puts the interceptor on this thread's stack, or takes it off if plain calls need none."""
     try:
-        is_needed = Placer.logs or table.resolve(state.device_name) is not DEFAULT_CPU
+        is_elsewhere = table.resolve(state.device_name) is not DEFAULT_CPU
     except InvalidArgumentError:
-        is_needed = True  # The first op in the scope raises the error.
-    if not is_needed:
+        is_elsewhere = True  # The first op in the scope raises the error.
+    if not (is_elsewhere or state.executor or Placer.logs):
         remove(_PLACER)
     elif _PLACER not in state.stack:
         state.stack = (_PLACER, *state.stack)
+
+
+def dispatch_placed(call: Call) -> tuple[Tensor, ...]:
+    """Dispatches a call that has to be placed whatever its inputs and the scopes are."""
+    with using_stack(_PLACER, *(other for other in state.stack if other is not _PLACER)):
+        return dispatch(call)
 
 
 def place(call: Call) -> tuple[Tensor, ...]:
@@ -77,10 +91,55 @@ def place(call: Call) -> tuple[Tensor, ...]:
 
 def forward(call: Call, device_name: str = "") -> tuple[Tensor, ...]:
     """Runs a call at once, as under `tf.device(device_name)` alone."""
-    device = device_for(call, device_name)
+    return run_placed(device_for(call, device_name), call)
+
+
+def run_placed(device: Device, call: Call) -> tuple[Tensor, ...]:
+    """Runs a call whose device has been chosen."""
+    call = Call(call.op, [*map(settled, call.inputs)], call.attrs, call.name)
+    if device.is_custom or call.function is None:
+        if Placer.copy_policy != "silent" and not device.is_custom:
+            _check_copies(device, call)
+        return tuple(unobserved(_execute, device, call))
+    from headrace.devices.spanning import call_function
+
+    return tuple(unobserved(call_function, _execute, device, call))
+
+
+def _execute(device: Device, call: Call) -> Sequence[Tensor]:
     if Placer.logs:
         print(f"{call.op.name} runs on {device.name}", file=sys.stderr)
-    return tuple(unobserved(device.execute, call))
+    if not device.is_custom and any(map(PACKED.owns, call.inputs)):
+        inputs = [component_on(device, x) if PACKED.owns(x) else x for x in call.inputs]
+        call = Call(call.op, inputs, call.attrs, call.name)
+    outputs = device.execute(call)
+    if device.is_custom:
+        _check_outputs(device, call, outputs)
+    return outputs
+
+
+def _check_outputs(device: Device, call: Call, outputs: object) -> None:
+    needed = call.op.signature.output_dtypes(call.inputs, call.attrs)
+    given = outputs if isinstance(outputs, list | tuple) else [None]
+    if tuple([isinstance(tensor, EagerTensor) and tensor.dtype for tensor in given]) != needed:
+        raise InternalError(
+            f"For {call.op.name}, {device.name} has to return a list of tensors with the dtypes "
+            f"({', '.join(dtype.name for dtype in needed)})."
+        )
+
+
+def _check_copies(device: Device, call: Call) -> None:
+    """Applies the policy to inputs that have to move. Between logical CPUs, nothing does."""
+    for tensor in call.inputs:
+        home = home_of(tensor)
+        stays = home in (device, PACKED) or type(home) is LogicalCpu is type(device)
+        is_exempt = Placer.copy_policy == "silent_for_int32" and tensor.dtype is dtypes.int32
+        if stays or is_exempt or call.op.name == "Identity":
+            continue
+        message = f"{call.op.name} runs on {device.name}, but has an input on {home.name}."
+        if Placer.copy_policy != "warn":
+            raise InvalidArgumentError(f"{message} Copy it with tf.identity first.")
+        warnings.warn(message, stacklevel=2)
 
 
 def device_for(call: Call, device_name: str) -> Device:
@@ -95,7 +154,8 @@ def device_for(call: Call, device_name: str) -> Device:
     pinned: Device | None = None
     for tensor in call.inputs:
         home = home_of(tensor)
-        if tensor.dtype is dtypes.resource and (pinned is None or home.is_custom):
+        is_pinning = tensor.dtype is dtypes.resource and home is not PACKED
+        if is_pinning and (pinned is None or home.is_custom):
             pinned = home
         if home.is_custom:
             if custom is not None and custom is not home:
@@ -114,13 +174,10 @@ def device_for(call: Call, device_name: str) -> Device:
     return asked if pinned is None or call.function is not None else pinned
 
 
-def home_of(tensor: Tensor) -> Device:
-    return tensor.home if isinstance(tensor, DeviceTensor) else DEFAULT_CPU
-
-
 def copy_to(tensor: Tensor, device: Device) -> Tensor:
     """The tensor if it lives on the device, and otherwise a copy there that no tape sees."""
-    if isinstance(tensor, DeviceTensor) and tensor.home is not device and tensor.home.is_custom:
+    tensor = settled(tensor)
+    while isinstance(tensor, DeviceTensor) and tensor.home is not device and tensor.home.is_custom:
         tensor = unobserved(tensor.home.copy_out, tensor)
     return tensor if home_of(tensor) is device else unobserved(device.copy_in, tensor)
 
@@ -131,15 +188,19 @@ def copy_to_scope(tensor: Tensor) -> Tensor:
 
 
 def unobserved(method: Callable[..., Result], *arguments: Any) -> Result:
-    """Calls a device's method outside all interceptors and scopes."""
-    stack, device_name = state.stack, state.device_name
-    state.stack, state.device_name = (), ""
+    """Calls a device's method outside all interceptors, scopes and queues."""
+    saved = state.stack, state.device_name, state.executor
+    state.stack, state.device_name, state.executor = (), "", None
     try:
         return method(*arguments)
     finally:
-        state.stack, state.device_name = stack, device_name
+        state.stack, state.device_name, state.executor = saved
 
 
 HOOKS.update(
-    place=place, device_scope=DeviceScope, copy_to_scope=copy_to_scope, unobserved=unobserved
+    place=place,
+    dispatch_placed=dispatch_placed,
+    device_scope=DeviceScope,
+    copy_to_scope=copy_to_scope,
+    unobserved=unobserved,
 )

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.borrowed import lasting
 from headrace.core.errors import NotStaticError, OpError
 from headrace.core.inference import fold, infer
 from headrace.core.op import Call, Kind, dispatch, evaluate
@@ -66,7 +67,8 @@ class Recipe(Tracer):
         self._steps: list[tuple[Callable[..., Any], list[int], int, Any, bool]] = []
         self._places: dict[int, tuple[int, Tensor]] = {}
         specs = (
-            x.spec if _is_structural(x) else Spec(x.dtype, x._array.shape) for x in call.inputs
+            Spec(x.dtype, x._array.shape, lasting(x._array) if _is_structural(x) else None)
+            for x in call.inputs
         )
         outputs = self._expand(Call(call.op, list(map(self._new, specs)), call.attrs))
         self._outputs = [(self._place(tensor), tensor.dtype) for tensor in outputs]

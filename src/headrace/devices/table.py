@@ -7,9 +7,14 @@ import threading
 from headrace.core.device import LOCALHOST, Device, Local
 from headrace.core.device_spec import FIELDS, DeviceSpec
 from headrace.core.errors import AlreadyExistsError, InvalidArgumentError
+from headrace.core.tensor import DeviceTensor, Tensor
 from headrace.devices.logical import LogicalCpu
 
 DEFAULT_CPU = LogicalCpu(0)
+
+
+def home_of(tensor: Tensor) -> Device:
+    return tensor.home if isinstance(tensor, DeviceTensor) else DEFAULT_CPU
 
 
 class DeviceTable:

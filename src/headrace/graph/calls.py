@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call, Op, dispatch, host_op
+from headrace.core.registry import HOOKS
 from headrace.core.spec import Array, Spec
 from headrace.core.state import announce, state
 from headrace.core.tensor import EagerTensor, Tensor
@@ -53,11 +54,17 @@ stateful_partitioned_call = _call_op("StatefulPartitionedCall", stateful=True)
 
 def call_graph(graph: FuncGraph, inputs: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
     """Calls a finished graph on its arguments followed by its captures."""
-    if not state.stack and all(type(tensor) is EagerTensor for tensor in inputs):
+    is_placed = graph.asks_for_devices
+    if not (state.stack or is_placed) and all(type(tensor) is EagerTensor for tensor in inputs):
         results = graph.run([tensor._array for tensor in inputs])
         return [EagerTensor(a, slot.dtype) for a, slot in zip(results, graph.outputs, strict=True)]
     for variable in graph.variables:
         announce(variable)
+    call = function_call(graph, inputs, name)
+    return list(HOOKS["dispatch_placed"](call) if is_placed else dispatch(call))
+
+
+def function_call(graph: FuncGraph, inputs: Sequence[Tensor], name: str | None = None) -> Call:
     attrs = {
         "Tin": tuple([tensor.dtype for tensor in inputs]),
         "Tout": tuple([tensor.dtype for tensor in graph.outputs]),
@@ -65,4 +72,4 @@ def call_graph(graph: FuncGraph, inputs: Sequence[Tensor], name: str | None = No
         **_HINTS,
     }
     op = stateful_partitioned_call if graph.stateful else partitioned_call
-    return list(dispatch(Call(op, tuple(inputs), attrs, name)))
+    return Call(op, tuple(inputs), attrs, name)

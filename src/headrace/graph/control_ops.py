@@ -10,10 +10,11 @@ from typing import Any
 from headrace.composites.list_value import common_spec
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import Op, host_op
+from headrace.core.op import Call, Op, host_op
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Array, Spec, dims_of
-from headrace.graph.calls import specs_of_call
+from headrace.core.tensor import Tensor
+from headrace.graph.calls import partitioned_call, specs_of_call, stateful_partitioned_call
 from headrace.graph.func_graph import FuncGraph
 
 
@@ -44,8 +45,11 @@ def _case_kernel(
     output_shapes: tuple[TensorShape, ...] = (),
 ) -> Sequence[Array]:
     """Calls the graph at this index, or the last one if there is no such index."""
-    index = int(branch_index)
-    return branches[index if 0 <= index < len(branches) else -1].run(inputs)
+    return _chosen(branches, int(branch_index)).run(inputs)
+
+
+def _chosen(branches: Sequence[FuncGraph], index: int) -> FuncGraph:
+    return branches[index if 0 <= index < len(branches) else -1]
 
 
 def _while_kernel(
@@ -123,3 +127,24 @@ case, stateless_case = _pair(
     "Case(branch_index: int32, input: *Tin) -> output: *Tout", _case_kernel, _case_shape
 )
 while_, stateless_while = _pair("While(input: *T) -> output: *T", _while_kernel, _while_shape)
+
+CONTROL_OPS = frozenset(
+    {if_, stateless_if, case, stateless_case, while_, stateless_while}
+    | {partitioned_call, stateful_partitioned_call}
+)
+
+
+def drive(
+    call: Call, run: Callable[[FuncGraph, Sequence[Tensor]], Sequence[Tensor]]
+) -> Sequence[Tensor]:
+    """Does the work of one of CONTROL_OPS on tensors, with `run` to call each graph."""
+    inputs, attrs = call.inputs, call.attrs
+    if call.op in (if_, stateless_if):
+        return run(attrs["then_branch" if _holds(inputs[0]._array) else "else_branch"], inputs[1:])
+    if call.op in (case, stateless_case):
+        return run(_chosen(attrs["branches"], int(inputs[0])), inputs[1:])
+    if call.op in (while_, stateless_while):
+        while _holds(run(attrs["cond"], inputs)[0]._array):
+            inputs = run(attrs["body"], inputs)
+        return inputs
+    return run(attrs["f"], inputs)

@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from headrace.core import dtypes, nest
+from headrace.core.borrowed import is_borrowed
 from headrace.core.conversion import convert
-from headrace.core.device import Runner
+from headrace.core.device import CPU_NAME, Runner
+from headrace.core.device_spec import merged_device
 from headrace.core.registry import HOOKS, OPS
-from headrace.core.spec import Spec
+from headrace.core.spec import Array, Spec
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.core.type_spec import TensorSpec, TypeSpec
 from headrace.graph.graph import Graph, current_graph, outermost_graph
@@ -21,7 +23,13 @@ from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
 
 # The value of a captured tensor is known while tracing if it has at most this many elements.
 _SMALL = 128
+_DEFAULT_CPU_NAMES = frozenset({CPU_NAME, "/device:CPU:0", "/device:CPU:*"})
 _serial_numbers = itertools.count(1)
+
+
+def _is_settled(value: Array) -> bool:
+    """Whether a captured value may be built into the graph."""
+    return value.size <= _SMALL and not is_borrowed(value)
 
 
 class InaccessibleTensorError(TypeError, ValueError):
@@ -99,7 +107,7 @@ class FuncGraph(Graph):
     def add_capture(self, tensor: Tensor) -> SymbolicTensor:
         """Adds a last input, for which callers pass this outer tensor."""
         spec = tensor.spec
-        if spec.value is not None and spec.value.size > _SMALL:
+        if spec.value is not None and not _is_settled(spec.value):
             spec = replace(spec, value=None)
         inner = self._placeholder(spec, "capture")
         self.inputs.append(inner)
@@ -118,7 +126,7 @@ class FuncGraph(Graph):
             raise InaccessibleTensorError(tensor.out_of_scope())
         # No gradient reaches these, so no tape needs to see them among a call's inputs.
         inert = tensor.dtype.kind in "biu" or tensor.dtype is dtypes.string
-        if inert and type(tensor) is EagerTensor and tensor._array.size <= _SMALL:
+        if inert and type(tensor) is EagerTensor and _is_settled(tensor._array):
             return self._captured.setdefault(id(tensor), (tensor, self._embed(tensor)))[1]
         return self.add_capture(tensor)
 
@@ -179,6 +187,22 @@ class FuncGraph(Graph):
                 needed.update([tensor.op for tensor in operation.inputs], operation.control_inputs)
                 kept.append(operation)
         return kept[::-1]
+
+    @cached_property
+    def requested_devices(self) -> tuple[str, ...]:
+        """What the finished graph's operations ask for, and those of the graphs that they call."""
+        names = {
+            merged_device(operation.device, inner)
+            for operation in self.operations
+            if operation.device or operation.called
+            for inner in ("", *(name for f in operation.called for name in f.requested_devices))
+        }
+        return tuple(names - {""})
+
+    @cached_property
+    def asks_for_devices(self) -> bool:
+        """Whether even a call outside all scopes, on plain inputs, has to be placed."""
+        return not _DEFAULT_CPU_NAMES.issuperset(self.requested_devices)
 
     @cached_property
     def run(self) -> Runner:

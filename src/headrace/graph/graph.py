@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from headrace.core import dtypes, nest
+from headrace.core.borrowed import lasting
 from headrace.core.conversion import is_tensor_like
 from headrace.core.device_spec import device_name_of, merged_device
 from headrace.core.errors import InvalidArgumentError
@@ -17,7 +18,7 @@ from headrace.core.registry import HOOKS, OPS
 from headrace.core.signature import Attrs
 from headrace.core.spec import Spec
 from headrace.core.state import Tracer, current_tracer, state, using_stack
-from headrace.core.tensor import EagerTensor, Tensor
+from headrace.core.tensor import EagerTensor, Tensor, spec_of
 from headrace.graph.operation import Operation, SymbolicTensor
 
 _TOP_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
@@ -148,8 +149,8 @@ class Graph(Tracer):
         return self._embed(tensor)
 
     def _embed(self, tensor: EagerTensor) -> SymbolicTensor:
-        attrs = {"value": tensor._array, "dtype": tensor.dtype}
-        return self.add_source(OPS["Const"], attrs, tensor.spec, "Const")
+        attrs = {"value": (array := lasting(tensor._array)), "dtype": tensor.dtype}
+        return self.add_source(OPS["Const"], attrs, spec_of(array, tensor.dtype), "Const")
 
     def _own_controls(self, controls: Iterable[Operation]) -> list[Operation]:
         """Checks control inputs, and gives those that are this graph's."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from headrace.core import dtypes
+from headrace.core.state import finish_queued
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import AutoTrackable, Trackable, as_trackable
 from headrace.core.variable import Variable
@@ -153,6 +154,7 @@ class Checkpoint(AutoTrackable):
             sharding.write(graph, prefix, options.experimental_sharding_callback)
         if not executing_eagerly() and not inside_function():
             run_in_session(newest_operation(), None, session)
+        finish_queued()
         return prefix
 
     def save(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from headrace.core.cell import UPDATE_LOCK
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
+from headrace.core.state import finish_queued
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import as_trackable
 from headrace.core.variable import Variable
@@ -183,5 +184,6 @@ def _overwrite(reader: Reader, variable: Variable, key: str) -> bool:
     cell = variable._cell
     if cell is None or cell.array is None or cell.array.nbytes < _IN_PLACE_BYTES:
         return False
+    finish_queued()
     with UPDATE_LOCK:
         return isinstance(reader, BundleReader) and reader.read_into(key, cell.exclusive())

@@ -171,7 +171,9 @@ class ConcreteFunction(GraphCallable):
     def _captured_arrays(self) -> list[Array] | None:
         """None if calls have to be placed."""
         captures = self.graph.external_captures
-        if any(type(tensor) is not EagerTensor for tensor in captures):
+        if self.graph.asks_for_devices or any(
+            type(tensor) is not EagerTensor for tensor in captures
+        ):
             return None
         return [tensor._array for tensor in captures]
 

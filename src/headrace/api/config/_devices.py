@@ -34,6 +34,7 @@ class LogicalDeviceConfiguration(NamedTuple):
 
 
 _CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
+_hidden: set[PhysicalDevice] = set()
 _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 
 
@@ -98,18 +99,18 @@ def set_soft_device_placement(enabled: bool) -> None:
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
     """The hardware that is in use."""
-    return list_physical_devices(device_type)
+    return [device for device in list_physical_devices(device_type) if device not in _hidden]
 
 
 def set_visible_devices(
     devices: PhysicalDevice | Sequence[PhysicalDevice], device_type: str | None = None
 ) -> None:
-    """Uses only these among the devices of a type. The CPU cannot be hidden."""
+    """Uses only these among the devices of a type. Ops run on the CPU even if it is hidden."""
     chosen = [devices] if isinstance(devices, PhysicalDevice) else list(devices)
     for device in chosen:
         require_known(device)
-    if device_type in (None, "CPU") and _CPU not in chosen:
-        raise NotImplementedError("Hiding the CPU is not implemented: it is the only device.")
+    _hidden.update(list_physical_devices(device_type))
+    _hidden.difference_update(chosen)
 
 
 def require_known(device: PhysicalDevice) -> None:

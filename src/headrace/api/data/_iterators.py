@@ -11,6 +11,7 @@ from headrace.composites.ragged import RaggedTensorSpec
 from headrace.composites.sparse import SparseTensor, SparseTensorSpec, SparseTensorValue
 from headrace.core import dtypes, nest
 from headrace.core.conversion import convert
+from headrace.core.state import finish_queued
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
@@ -138,6 +139,7 @@ class Iterator(Trackable, CompositeTensor):
 
     @property
     def _pass(self) -> iterators.Pass:
+        finish_queued()
         return iterators.pass_in(self._iterator_resource._array)
 
     def __iter__(self) -> Self:

@@ -9,6 +9,7 @@ from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, remove, state, using_stack
 from headrace.core.tensor import Tensor
 from headrace.devices import placement
+from headrace.graph.control_ops import CONTROL_OPS, drive
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import replay
 from headrace.ops import movement, reporting
@@ -18,30 +19,18 @@ class _NumericsChecker(Interceptor):
     """Runs graphs op by op, so that the first op to go wrong is the one reported."""
 
     def intercept(self, call: Call) -> tuple[Tensor, ...]:
-        inputs, attrs = call.inputs, call.attrs
-        match call.op.name.removeprefix("Stateless").removeprefix("Stateful"):
-            case "PartitionedCall":
-                return self._run(attrs["f"], inputs)
-            case "If":
-                return self._run(attrs["then_branch" if inputs[0] else "else_branch"], inputs[1:])
-            case "While":
-                while self._run(attrs["cond"], inputs)[0]:
-                    inputs = self._run(attrs["body"], inputs)
-                return self._copies(inputs)
+        if call.op in CONTROL_OPS:
+            # A tape tells tensors apart by identity, so no output may be an input.
+            return tuple(map(movement.identity, drive(call, self._run)))
         outputs = dispatch(call)
         for output in outputs:
             if output.dtype in dtypes.FLOATS and call.op.name != "Const":
                 reporting.check_numerics(output, message=f"In the result of {call.op.name}")
         return outputs
 
-    def _run(self, graph: FuncGraph, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    def _run(self, graph: FuncGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
         with using_stack(*state.stack, self):
-            results = replay(graph, inputs)
-        return self._copies(results)
-
-    def _copies(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """A tape tells tensors apart by identity, so no output may be an input."""
-        return tuple(map(movement.identity, tensors))
+            return replay(graph, inputs)
 
 
 _CHECKER = _NumericsChecker()

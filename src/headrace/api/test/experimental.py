@@ -1,7 +1,10 @@
 """tf.test.experimental."""
 
+from headrace.devices.executor import synchronize
+
 __all__ = ["sync_devices"]
 
 
 def sync_devices() -> None:
-    """Waits for all ops to finish, which on the CPU they have by the time they return."""
+    """Waits for the ops that this thread has queued, and raises their first error."""
+    synchronize()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import conversion, dtypes, nest
+from headrace.core.borrowed import lasting
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.inference import fold
@@ -69,7 +70,7 @@ def constant(
     array = tensor._array if shape is None else _shaped(tensor._array, TensorShape(shape))
     if eager:
         return _placed(EagerTensor(array, tensor.dtype))
-    return movement.const(value=array, dtype=tensor.dtype, name=name)
+    return movement.const(value=lasting(array), dtype=tensor.dtype, name=name)
 
 
 def _placed(tensor: Tensor) -> Tensor:

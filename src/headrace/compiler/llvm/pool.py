@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.compiler.llvm import jit
+from headrace.core.state import Threads
 
 MOST_THREADS = 256
 _RELAX = """
@@ -34,6 +35,9 @@ def quota(root: Path = Path("/sys/fs/cgroup")) -> float:
 
 @cache
 def thread_count() -> int:
+    Threads.are_fixed = True
+    if Threads.within_ops:
+        return min(Threads.within_ops, MOST_THREADS)
     if (asked := os.environ.get("HEADRACE_THREADS")) is not None:
         if not asked.isdigit() or not 1 <= int(asked) <= MOST_THREADS:
             raise ValueError(f"HEADRACE_THREADS must be 1 to {MOST_THREADS}, not {asked!r}.")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import Any, Self
 
 import headrace as tf
 from headrace.api.random._seeds import get_seed
+from headrace.core import device_spec
 from headrace.core.conversion import convert
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import OPS
@@ -22,6 +23,7 @@ from headrace.tracing.session import default_session as get_default_session
 from headrace.tracing.wrapping import wrap_function
 
 __all__ = [
+    "DeviceSpec",
     "GraphKeys",
     "InteractiveSession",
     "Session",
@@ -77,6 +79,29 @@ def name_scope(
         if graphs and not scopes.inside_function():
             entered.enter_context(graphs[0].as_default())
         yield entered.enter_context(scopes.name_scope(default_name if name is None else name))
+
+
+def _settable(field: str) -> property:
+    def assign(self: DeviceSpec, value: Any) -> None:
+        self._fields = self.replace(**{field: value})._fields
+
+    return getattr(device_spec.DeviceSpec, field).setter(assign)
+
+
+class DeviceSpec(device_spec.DeviceSpec):
+    """The fields of a device's name, which in TensorFlow 1 can be changed."""
+
+    __slots__ = ()
+    job, replica, task, device_type, device_index = map(_settable, device_spec.FIELDS)
+
+    def parse_from_string(self, spec: str | None) -> Self:
+        """Replaces all fields by those of the name, and returns this spec."""
+        self._fields = self.from_string(spec)._fields
+        return self
+
+    def merge_from(self, dev: device_spec.DeviceSpec) -> None:
+        """Takes over the fields that `dev` sets."""
+        self._fields = self.make_merged_spec(dev)._fields
 
 
 def device(device_name_or_function: Any) -> AbstractContextManager[None]:
