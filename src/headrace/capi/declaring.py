@@ -15,7 +15,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from headrace.core.errors import UnimplementedError
 
@@ -30,7 +30,8 @@ _PARAMETER = re.compile(r"(.*?) ?(\w+)(?:\[(\w+)\])?")
 _OUTER_COMMA = re.compile(r", (?![^(]*\))")
 
 
-class Parameter(NamedTuple):
+@dataclass(frozen=True)
+class Parameter:
     """`type` has no `const`. For an array it is the elements', and `count` names their number."""
 
     text: str

@@ -1,4 +1,4 @@
-"""TF_AddGradients: imports what the targets depend on, differentiates, and takes back the news."""
+"""TF_AddGradients: imports what the targets depend on, differentiates, and takes back the result."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class _Differentiation:
         new = self._new_operations(wanted)
         for operation in new:
             graph_def.node.append(exporting.node_def(operation))
-            sources = *operation.inputs, *operation.control_inputs
+            sources: list[Any] = [*operation.inputs, *operation.control_inputs]
             graph_def.node[-1].input[:] = [str(ref(source)) for source in sources]
         called = exporting.with_callees(f for operation in new for f in operation.called)
         known = self.graph.library.definitions

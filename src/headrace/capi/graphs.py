@@ -40,16 +40,19 @@ class CGraph(Handle, name="TF_Graph", header=C_API):
     """Operations and the functions that they may call. Several threads may use one graph."""
 
     def __init__(self) -> None:
-        self.operations: list[COperation] = []
-        self.named: dict[str, COperation] = {}
-        self.library = Library(GraphDef(versions={"producer": GRAPH_DEF_VERSION}))
-        # For a function's name, that of its gradient.
-        self.gradients: dict[str, str] = {}
+        self.empty()
         # Counts the changes to existing operations, after which sessions start afresh.
         self.edits = 0
         self.lock = threading.RLock()
         # The program and each session. Pointers to operations last while there is any.
         self._holders = 1
+
+    def empty(self) -> None:
+        self.operations: list[COperation] = []
+        self.named: dict[str, COperation] = {}
+        self.library = Library(GraphDef(versions={"producer": GRAPH_DEF_VERSION}))
+        # For a function's name, that of its gradient.
+        self.gradients: dict[str, str] = {}
 
     def hold(self) -> None:
         with self.lock:

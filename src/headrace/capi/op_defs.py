@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
+from headrace.core import dtypes
 from headrace.core.registry import OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.signature import Signature
@@ -13,9 +14,10 @@ from headrace.formats.schemas.graph import REF_OFFSET
 from headrace.graph import exporting, resolving
 from headrace.graph.attr_values import encode_attr
 
-_RESOURCE = 20
+_RESOURCE = dtypes.resource.as_datatype_enum
 
 
+# A Signature reads an op's attributes from a function's keywords.
 def _no_attributes() -> None: ...
 def _frame(
     *, frame_name: str, is_constant: bool = False, parallel_iterations: int = 10
@@ -26,7 +28,7 @@ def _variable(*, shape: TensorShape, container: str = "", shared_name: str = "")
 
 
 # These have no Op, since the importer turns them into If, While and ops on handles.
-_DATAFLOW = {
+_DATAFLOW: dict[str, Callable[..., None]] = {
     "Switch(data: T, pred: bool) -> output_false: T, output_true: T": _no_attributes,
     "Merge(inputs: N*T) -> output: T, value_index: int32": _no_attributes,
     "Enter(data: T) -> output: T": _frame,
@@ -35,7 +37,7 @@ _DATAFLOW = {
     "LoopCond(input: bool) -> output: bool": _no_attributes,
     "ControlTrigger()": _no_attributes,
 }
-_ON_VARIABLES = {
+_ON_VARIABLES: dict[str, Callable[..., None]] = {
     "Variable() -> ref: dtype": _variable,
     "VariableV2() -> ref: dtype": _variable,
     "Assign(ref: T, value: T) -> output_ref: T": _assign,
@@ -76,6 +78,10 @@ def _on_references(name: str, twin: Message) -> Message:
             arg.name = "ref" if arg.name == "resource" else arg.name
     for attr in result.attr:
         attr.name = "T" if attr.name == "dtype" else attr.name
+    if name.startswith("Scatter"):
+        named = {attr.name: attr for attr in result.attr}
+        locking = named.get("use_locking") or result.attr.add(name="use_locking", type="bool")
+        locking.default_value.b = name.endswith("Update")
     result.output_arg.add(
         name="out" if "Apply" in name else "output_ref", type_attr="T", is_ref=True
     )
@@ -99,7 +105,7 @@ def find(name: str) -> Message | None:
         return _old_op_defs()[name]
     if name in OPS or name in OPS.complete():
         return _registered(name)
-    if name.startswith(resolving.UPDATES) and f"Resource{name}" in OPS:
+    if name.startswith(resolving.UPDATES) and f"Resource{name}" in OPS and "Keras" not in name:
         return _on_references(name, _registered(f"Resource{name}"))
     return None
 

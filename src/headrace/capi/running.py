@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 from headrace.capi import shapes
@@ -78,7 +79,7 @@ class Plan:
         runtime.graph.own(*opers, *(output.oper for output in (*feeds, *fetches)))
         self._runtime, self._opers, self._feeds, self._fetches = runtime, opers, feeds, fetches
         self._specs = [_fed_spec(feed) for feed in feeds]
-        # By the shapes that contradict the graph's, with None for each that does not.
+        # By the feeds' dtypes and shapes, which are the graph's unless a value contradicts them.
         self._variants: dict[tuple[Any, ...], _Variant] = {}
         self._last: tuple[Any, Any] = None, None
 
@@ -95,16 +96,17 @@ class Plan:
 
     def _variant(self, values: Sequence[CTensor]) -> _Variant:
         """TensorFlow's C API lets a feed have any shape, and programs count on that."""
-        fed, odd = {}, []
+        fed = {}
         for feed, spec, value in zip(self._feeds, self._specs, values, strict=True):
-            if value.dtype is not spec.dtype and feed.oper.op_def is not None:
+            if feed.oper.op_def is None:
+                spec = Spec(value.dtype, None)
+            elif value.dtype is not spec.dtype:
                 raise InvalidArgumentError(
                     f"'{feed}' is {spec.dtype.name}, but is fed {value.dtype.name}."
                 )
-            fits = value.dtype is spec.dtype and spec.shape.is_compatible_with(value.shape)
+            fits = spec.shape.is_compatible_with(value.shape)
             fed[feed] = spec if fits else Spec.of(value.dtype, value.shape)
-            odd.append(None if fits else (value.dtype, *value.shape))
-        if (key := tuple(odd)) not in self._variants:
+        if (key := tuple((spec.dtype, spec.dims) for spec in fed.values())) not in self._variants:
             self._variants[key] = _Variant(self._runtime.function(self._opers, fed, self._fetches))
         return self._variants[key]
 
@@ -119,7 +121,7 @@ class _Variant:
 def _fed_spec(feed: Output) -> Spec:
     """Only a placeholder's shape is a promise: any other may rest on a value that is fed."""
     is_declared = feed.oper.node.op.startswith("Placeholder") or feed.type > REF_OFFSET
-    return Spec(feed.dtype, shapes.spec_of(feed).dims if is_declared else None)
+    return replace(shapes.spec_of(feed), value=None) if is_declared else Spec(feed.dtype, None)
 
 
 class PartialRun:
@@ -132,7 +134,7 @@ class PartialRun:
         fetches: Sequence[Output],
         targets: Sequence[COperation],
     ) -> None:
-        self._runtime, self._feeds, self._fetches = runtime, set(feeds), set(fetches)
+        self.runtime, self._feeds, self._fetches = runtime, set(feeds), set(fetches)
         self._targets, self._remaining = set(targets), needed(feeds, fetches, targets)
         runtime.graph.own(*self._remaining, *(feed.oper for feed in feeds))
         self._values: dict[Output, CTensor] = {}
@@ -161,7 +163,7 @@ class PartialRun:
         ran = {oper for oper in opers if oper.node.op not in ("Variable", "VariableV2")}
         later = {source for oper in self._remaining - ran for source in oper.inputs} | self._fetches
         kept = [output for output in later if output.oper in ran and output not in known]
-        results = Plan(self._runtime, opers, list(known), [*fetches, *kept])(list(known.values()))
+        results = Plan(self.runtime, opers, list(known), [*fetches, *kept])(list(known.values()))
         self._values = known | dict(zip(kept, results[len(fetches) :], strict=True))
         self._feeds -= set(feeds)
         self._fetches -= set(fetches)

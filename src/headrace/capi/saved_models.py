@@ -51,23 +51,32 @@ def load_session(
         restores = layout.has_variables(export_dir, meta)
     # Taken now, since importing completes the nodes in place.
     described = buffers.serialised(meta) if meta_graph_def else None
-    library = ModelLibrary(path, meta, sandbox)
-    assets = dict(library.asset_files())
     with graph.lock:
         if graph.operations or graph.library.definitions:
             raise InvalidArgumentError("A SavedModel has to be loaded into an empty graph.")
-        library.producer, graph.library = graph.library.producer, library
-        with library.importing():
-            options = CImportOptions(validate_colocation=False)
-            import_into(graph, meta.graph_def, options, check_shapes=False)
-    if restores:
-        prefix = {meta.saver_def.filename_tensor_name: layout.variables_prefix(export_dir)}
+        try:
+            _restore(session, ModelLibrary(path, meta, sandbox), restores)
+            if described is not None:
+                buffers.fill(meta_graph_def, described)
+        except BaseException:
+            graph.empty()
+            raise
+    return session
+
+
+def _restore(session: CSession, library: ModelLibrary, has_variables: bool) -> None:
+    graph, meta, assets = session.graph, library.meta, dict(library.asset_files())
+    library.producer, graph.library = graph.library.producer, library
+    with library.importing():
+        options = CImportOptions(validate_colocation=False)
+        import_into(graph, meta.graph_def, options, check_shapes=False)
+    if has_variables:
+        prefix = {
+            meta.saver_def.filename_tensor_name: layout.variables_prefix(library.sandbox.folder)
+        }
         _run_once(session, meta.saver_def.restore_op_name, prefix | assets)
     for name in layout.init_ops(meta):
         _run_once(session, name, assets)
-    if described is not None:
-        buffers.fill(meta_graph_def, described)
-    return session
 
 
 def _run_once(session: CSession, target: str, paths: dict[str, str]) -> None:

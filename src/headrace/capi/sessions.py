@@ -33,7 +33,7 @@ ConfigProto = message_class("config", "ConfigProto")
 RunOptions = message_class("config", "RunOptions")
 
 _OUTPUT = struct.Struct("Pi0P")
-_partial_runs: dict[str, tuple[CSession, PartialRun]] = {}
+_partial_runs: dict[str, PartialRun] = {}
 _serial_numbers = itertools.count()
 
 
@@ -114,12 +114,12 @@ class CSession(Handle, name="TF_Session", header=C_API):
     ) -> Raw:
         """A new partial run's name, as a C string that TF_DeletePRunHandle frees."""
         name = f"partial run {next(_serial_numbers)}"
-        _partial_runs[name] = self, PartialRun(self.runtime, feeds, fetches, targets)
+        _partial_runs[name] = PartialRun(self.runtime, feeds, fetches, targets)
         return c.lib.strdup(encode(name))
 
     def partial_run(self, name: str) -> PartialRun:
-        session, run = _partial_runs.get(name, (None, None))
-        if session is not self or run is None or not self.runtime:
+        run = _partial_runs.get(name)
+        if run is None or run.runtime is not self.runtime:
             raise InvalidArgumentError(f"The session has no partial run named {name!r}.")
         return run
 

@@ -88,6 +88,7 @@ class CTensor(Handle, name="TF_Tensor", header=TENSOR):
 
     # What `array` gives: a view of `data`, or the objects of a resource or variant.
     _array: Array | None = None
+    is_borrowed = False
 
     def __init__(self, dtype: DType, shape: Sequence[int], data: Raw, size: int) -> None:
         self.dtype, self.shape, self.data, self.size = dtype, shape, data, size
@@ -133,13 +134,17 @@ class CTensor(Handle, name="TF_Tensor", header=TENSOR):
         if self.dtype.kind == "O":
             raise InvalidArgumentError(f"Only an op can make a {self.dtype.name} tensor.")
         memory = memoryview(c.ffi.buffer(self.data, self.size)).toreadonly()
-        self._array = array = np.frombuffer(memory, self.dtype.numpy, math.prod(self.shape))
-        array.shape = tuple(self.shape)
+        self._array = array = np.ndarray(self.shape, self.dtype.numpy, memory)
         return array
+
+    def viewed_as(self, dtype: DType, shape: Sequence[int]) -> CTensor:
+        view = CTensor.over(dtype, shape, self.data, self.size)
+        view.is_borrowed = self.is_borrowed
+        return view
 
     def become(self, other: CTensor) -> None:
         self.dtype, self.shape, self.size = other.dtype, other.shape, other.size
-        self.data, self._array = other.data, other._array
+        self.data, self._array, self.is_borrowed = other.data, other._array, other.is_borrowed
 
 
 TENSOR.verbatim(
@@ -177,6 +182,7 @@ def new_tensor(
     if data and tensor.dtype.kind != "O" and not is_aligned(data):
         tensor.data = allocate(len)
         c.ffi.memmove(tensor.data, data, len)
+    tensor.is_borrowed = tensor.data is data
     return tensor
 
 
@@ -196,8 +202,13 @@ def default_alignment() -> int:
 
 
 @TENSOR.function("TF_Tensor* TF_TensorMaybeMove(TF_Tensor* tensor)")
-def maybe_move(tensor: CTensor) -> None:
-    """Gives NULL, which says that the tensor may share its memory and is left as it is."""
+def maybe_move(tensor: CTensor) -> CTensor | None:
+    """The tensor itself if its memory is the library's and nothing shares it, and else NULL."""
+    if tensor.is_borrowed or tensor.dtype.kind == "O":
+        return None
+    tensor._array = None
+    # One reference is the tensor's, and the other is this argument.
+    return tensor if sys.getrefcount(tensor.data) == 2 else None
 
 
 @TENSOR.function("TF_DataType TF_TensorType(const TF_Tensor* tensor)")
@@ -209,7 +220,7 @@ def tensor_type(tensor: CTensor) -> DType:
 @TENSOR.function("void TF_SetShape(TF_Tensor* tensor, const int64_t dims[num_dims], int num_dims)")
 def set_shape(tensor: CTensor, dims: list[int]) -> None:
     """Changes the shape to one that fits in the tensor's memory."""
-    tensor.become(CTensor.over(tensor.dtype, dims, tensor.data, tensor.size))
+    tensor.become(tensor.viewed_as(tensor.dtype, dims))
 
 
 @TENSOR.function("int TF_NumDims(const TF_Tensor* tensor)", failed=-1)
@@ -260,4 +271,4 @@ def bitcast_from(source: CTensor, type: DType, to: CTensor, new_dims: list[int])
             f"Cannot bitcast {source.dtype.name} of shape {list(source.shape)} to {type.name} of "
             f"shape {new_dims}: both must be numbers, and have the same size in bytes."
         )
-    to.become(CTensor(type, new_dims, source.data, source.size))
+    to.become(source.viewed_as(type, new_dims))

@@ -37,6 +37,8 @@ static void old_variables(void) {
   TF_DeleteSession(other, s);
 }
 
+static void keep(void* data, size_t len, void* arg) {}
+
 static void feeding(void) {
   TF_Graph* g = TF_NewGraph();
   TF_Output x = source(g, "Placeholder", "x", TF_FLOAT, 0, NULL), two = constant(g, "two", float_scalar(2));
@@ -52,6 +54,10 @@ static void feeding(void) {
   OK();
   CHECK(TF_Dim(results[0], 0) == 2 && ((float*)TF_TensorData(results[1]))[1] == -6);
   CHECK(TF_TensorIsAligned(results[0]) && take(results[0]) == take(results[1]));
+  TF_Tensor* empty = TF_NewTensor(TF_FLOAT, (int64_t[]){3, 0}, 2, NULL, 0, keep, NULL);
+  TF_SessionRun(session, NULL, &x, &empty, 1, &z, results, 1, NULL, 0, NULL, s);
+  OK();
+  CHECK(TF_Dim(results[0], 0) == 3 && TF_TensorByteSize(results[0]) == 0);
   TF_SessionRun(session, NULL, &x, values + 1, 1, &z, results, 1, NULL, 0, NULL, s);
   FAILS(TF_INVALID_ARGUMENT);
   TF_SessionRun(session, NULL, (TF_Output[]){x, x}, (TF_Tensor*[]){*values, *values}, 2, &z, results,

@@ -67,6 +67,9 @@ static void tensors(void) {
   TF_DeleteTensor(t);
   CHECK(!TF_NewTensor(TF_FLOAT, dims, 2, memory, 20, count_tensor, &calls) && calls == 3);
   TF_DeleteTensor(NULL);
+  t = float_scalar(1);
+  CHECK(TF_TensorMaybeMove(t) == t);
+  TF_DeleteTensor(t);
 
 #ifdef HEADRACE
   CHECK(!TF_NewTensor(99, dims, 2, memory, 24, count_tensor, &calls) && calls == 4);
