@@ -13,7 +13,7 @@ import pytest
 
 import headrace as tf
 from headrace.compiler import cache
-from headrace.compiler.llvm import pool
+from headrace.core.threads import quota
 
 
 def is_one_region(function, *arguments):
@@ -247,7 +247,7 @@ def test_the_cache_is_private_and_bounded(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("text", "expected"), [("150000 100000\n", 1.5), ("max 100000\n", np.inf)])
 def test_the_processor_quota_is_read(tmp_path, text, expected):
     (tmp_path / "cpu.max").write_text(text)
-    assert pool.quota(tmp_path) == expected
+    assert quota(tmp_path) == expected
 
 
 def test_debugging_shows_every_stage(monkeypatch, capsys):

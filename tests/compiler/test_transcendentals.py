@@ -19,6 +19,16 @@ FUNCTIONS = {
     "Cos": (np.cos, 2e4, 2.5),
     "Erf": (lambda x: scipy.special.erf(x.astype(float)), 5, 3),
     "Erfc": (lambda x: scipy.special.erfc(x.astype(float)), 11, 6),
+    "Tan": (np.tan, 2e4, 4),
+    "Asin": (np.arcsin, 1, 3),
+    "Acos": (np.arccos, 1, 3),
+    "Atan": (np.arctan, 30, 3),
+    "Atanh": (np.arctanh, 1, 3),
+}
+# Compiled in float32 alone, with their names in SciPy.
+SPECIAL = {"Erfinv": "erfinv"} | {
+    f"Bessel{name.title()}".replace("E", "e"): name
+    for name in ("i0", "i0e", "i1", "i1e", "k0", "k0e", "k1", "k1e")
 }
 
 
@@ -63,12 +73,25 @@ def test_error_bound(name, dtype):
     )
 
 
-def test_power():
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_function(name):
+    x = arguments(np.float32, 100)
+    x = np.append(x, 1 - abs(x[abs(x) < 1e-3]))
+    # SciPy's own functions overflow to NaN, and lose the sign of zero.
+    x = x[(abs(x) < 700) | (name[-1] in "ev")] + 0
+    exact = getattr(scipy.special, SPECIAL[name])(x.astype(float))
+    assert_within_ulps(tf.function(lambda x: getattr(tf.raw_ops, name)(x=x))(x).numpy(), exact, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "oracle", "bound"), [("pow", np.power, 1), ("atan2", np.arctan2, 3)]
+)
+def test_function_of_two(name, oracle, bound):
     x, y = arguments(np.float32, 30), arguments(np.float32, 3)[::-1]
     special = np.float32([0, -0.0, 1, -1, 2, -2, 0.5, 3, np.inf, -np.inf, np.nan])
     x, y = (
         np.append(a, grid) for a, grid in zip((x, y), np.meshgrid(special, special), strict=True)
     )
     with np.errstate(all="ignore"):
-        exact = x.astype(float) ** y.astype(float)
-    assert_within_ulps(tf.function(tf.pow)(x, y).numpy(), exact, 1)
+        exact = oracle(x.astype(float), y.astype(float))
+    assert_within_ulps(tf.function(getattr(tf, name))(x, y).numpy(), exact, bound)

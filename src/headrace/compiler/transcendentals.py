@@ -6,9 +6,10 @@ tests/compiler/test_transcendentals.py holds the error bound of each.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,25 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     for coefficient in reversed(coefficients[:-1]):
         result = apply("muladd", result, x, coefficient)
     return result
+
+
+@dataclass
+class Fit:
+    """A smooth function on an interval, as a polynomial that is as precise as float32."""
+
+    function: Callable[[Any], Any]
+    low: float
+    high: float
+
+    @cached_property
+    def _coefficients(self) -> list[float]:
+        fit = np.polynomial.Chebyshev.interpolate(self.function, 32, (self.low, self.high))
+        return np.polynomial.chebyshev.cheb2poly(fit.trim(1e-8 * abs(fit.coef).max()).coef).tolist()
+
+    def __call__(self, x: Expr) -> Expr:
+        width = self.high - self.low
+        centred = apply("muladd", x, 2 / width, -(self.high + self.low) / width)
+        return _polynomial(centred, self._coefficients)
 
 
 def _less_multiples(x: Expr, count: Expr, constant: Fraction, parts: int) -> Expr:
@@ -160,6 +180,66 @@ def sin(x: Expr) -> Expr:
 
 def cos(x: Expr) -> Expr:
     return _sine(x, quarter_turn=True)
+
+
+def tan(x: Expr) -> Expr:
+    return apply("tan", x) if x.dtype is dtypes.float64 else sin(x) / cos(x)
+
+
+def atanh(x: Expr) -> Expr:
+    return apply("copysign", 0.5 * log1p(2 * abs(x) / (1 - abs(x))), x)
+
+
+def _odd(function: Callable[[Any], Any], reach: float) -> Callable[[Expr], Expr]:
+    """An odd function whose slope at 0 is 1, for arguments of at most this size."""
+    rest = Fit(lambda z: (function(np.sqrt(z)) / np.sqrt(z) - 1) / z, 0, reach**2)
+    return lambda x: apply("muladd", x * (x * x), rest(x * x), x)
+
+
+_modest_atan, _modest_asin = _odd(np.arctan, 1), _odd(np.arcsin, 0.5)
+
+
+def _first_quadrant(y: Expr, x: Expr) -> Expr:
+    """The angle of the point (|x|, |y|)."""
+    y, x = abs(y), abs(x)
+    steep = y > x
+    angle = _modest_atan(select(steep, x, y) / select(steep, y, x))
+    return select(steep, math.pi / 2 - angle, angle)
+
+
+def atan(x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("atan", x)
+    return apply("copysign", _first_quadrant(x, as_expr(1, x.dtype)), x)
+
+
+def atan2(y: Expr, x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("atan2", y, x)
+    angle = _first_quadrant(y, x)
+    usual = apply("copysign", select(x < 0, math.pi - angle, angle), y)
+    return rarely(angle.differs(angle), apply("atan2", y, x), usual)
+
+
+def _arc(x: Expr) -> tuple[Expr, Expr]:
+    """Whether |x| is large, and if so half of acos(|x|), or else asin(|x|)."""
+    large = abs(x) > 0.5
+    return large, _modest_asin(select(large, apply("sqrt", 0.5 - 0.5 * abs(x)), abs(x)))
+
+
+def asin(x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("asin", x)
+    large, arc = _arc(x)
+    return apply("copysign", select(large, math.pi / 2 - 2 * arc, arc), x)
+
+
+def acos(x: Expr) -> Expr:
+    if x.dtype is dtypes.float64:
+        return apply("acos", x)
+    large, arc = _arc(x)
+    outer = select(x < 0, math.pi - 2 * arc, 2 * arc)
+    return select(large, outer, math.pi / 2 - apply("copysign", arc, x))
 
 
 # float32's erfc is 0 from here on.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain, count, cycle
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,14 @@ def draw_bounding_boxes(images: Array, boxes: Array, colors: Array) -> Array:
         raise ValueError(f"colors needs rows of {channels} channels, but has shape {colors.shape}.")
     drawn = images.copy()
     corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
-    for image, number in np.ndindex(*boxes.shape[:2]):
-        top, left, bottom, right = corners[image, number].tolist()
-        if max(top, 0) <= bottom and max(left, 0) <= right:
-            color = colors[number % len(colors), :channels]
-            rows = [y for y in (top, bottom) if 0 <= y < height]
-            columns = [x for x in (left, right) if 0 <= x < width]
-            drawn[image][rows, max(left, 0) : right + 1] = color
-            drawn[image][max(top, 0) : bottom + 1, columns] = color
+    palette = list(colors[:, :channels].astype(images.dtype))
+    for image, own in zip(drawn, corners.tolist(), strict=True):
+        for (top, left, bottom, right), color in zip(own, cycle(palette)):
+            if max(top, 0) <= bottom and max(left, 0) <= right:
+                box = image[max(top, 0) : bottom + 1, max(left, 0) : right + 1]
+                # Each slice is empty if its side lies outside the image.
+                box[: top >= 0] = box[bottom - max(top, 0) :] = color
+                box[:, : left >= 0] = box[:, right - max(left, 0) :] = color
     return drawn
 
 
@@ -100,13 +101,16 @@ def _sample(
         )
     extent = np.array([height, width] * 2, np.float32)
     objects = np.trunc((boxes.reshape(-1, 4) if boxes.size else np.array([[0, 0, 1, 1]])) * extent)
-    areas = (objects[:, 2:] - objects[:, :2]).prod(1)
-    words, limits = iter(position.words(4 * attempts).tolist()), np.array(ranges, np.float32)
+    tops, lefts, bottoms, rights = objects.T.copy()
+    areas = (bottoms - tops) * (rights - lefts)
+    runs = (Position(position.key, position.counter + 8 * run).words(32) for run in count())
+    words, limits = chain.from_iterable(run.tolist() for run in runs), np.array(ranges, np.float32)
     for _ in range(attempts):
         if crop := _attempt(words, height, width, *limits):
             top, left, rows, columns = crop
-            far = np.minimum(objects[:, 2:], (top + rows, left + columns))
-            shared = np.maximum(far - np.maximum(objects[:, :2], (top, left)), 0).prod(1)
+            down = np.minimum(bottoms, top + rows) - np.maximum(tops, top)
+            across = np.minimum(rights, left + columns) - np.maximum(lefts, left)
+            shared = np.maximum(down, 0) * np.maximum(across, 0)
             if ((areas >= 1) & (np.float32(shared / areas) >= covered)).any():
                 break
     else:

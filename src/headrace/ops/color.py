@@ -10,7 +10,7 @@ from headrace.core.op import composite_op
 from headrace.core.spec import Dims, Spec, differ
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise, movement, reductions, slicing
-from headrace.ops.images import clamped
+from headrace.ops.images import clamped, compiled_op
 
 
 def _channels(images: Tensor) -> list[Tensor]:
@@ -42,21 +42,21 @@ def _rgb(hue: Tensor, chroma: Tensor, value: Tensor) -> list[Tensor]:
     return [value - chroma * clamped(shortfall, 0, 1) for shortfall in shortfalls]
 
 
-@composite_op("RGBToHSV(images: T) -> output: T", T=FLOATS)
+@compiled_op("RGBToHSV(images: T) -> output: T", T=FLOATS)
 def rgb_to_hsv(images: Tensor) -> Tensor:
     """Hue, saturation and value, each from 0 to 1."""
     hue, chroma, value = _hue_chroma_value(images)
     return _joined([hue, _saturation(chroma, value), value], images)
 
 
-@composite_op("HSVToRGB(images: T) -> output: T", T=FLOATS)
+@compiled_op("HSVToRGB(images: T) -> output: T", T=FLOATS)
 def hsv_to_rgb(images: Tensor) -> Tensor:
     """Undoes RGBToHSV."""
     hue, saturation, value = _channels(images)
     return _joined(_rgb(hue, saturation * value, value), images)
 
 
-@composite_op("AdjustHue(images: T, delta: float32) -> output: T", T=FLOATS)
+@compiled_op("AdjustHue(images: T, delta: float32) -> output: T", T=FLOATS)
 def adjust_hue(images: Tensor, delta: Tensor) -> Tensor:
     """Rotates the hue by `delta` turns."""
     hue, chroma, value = _hue_chroma_value(images)
@@ -64,7 +64,7 @@ def adjust_hue(images: Tensor, delta: Tensor) -> Tensor:
     return _joined(_rgb(hue - elementwise.floor(hue), chroma, value), images)
 
 
-@composite_op("AdjustSaturation(images: T, scale: float32) -> output: T", T=FLOATS)
+@compiled_op("AdjustSaturation(images: T, scale: float32) -> output: T", T=FLOATS)
 def adjust_saturation(images: Tensor, scale: Tensor) -> Tensor:
     """Multiplies the saturation, which stays between 0 and 1."""
     hue, chroma, value = _hue_chroma_value(images)

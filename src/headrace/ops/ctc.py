@@ -13,6 +13,8 @@ from headrace.core.op import Call, host_op
 from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 
+_LOWEST = np.finfo(float).min
+
 
 def _states(rows: Array, labels: Array, batch: int, blank: int) -> tuple[Array, Array]:
     """Each example's labels with a blank before, between and after them, and how many that is."""
@@ -22,19 +24,39 @@ def _states(rows: Array, labels: Array, batch: int, blank: int) -> tuple[Array, 
     return states, 2 * lengths + 1
 
 
+def log_probabilities(logits: Array) -> Array:
+    """The log-softmax over the classes, in float64."""
+    shifted = np.subtract(logits, logits.max(-1, keepdims=True), dtype=np.float64)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
 def _arrivals(emitted: Array, states: Array, blank: int, merge: bool) -> Array:
-    """The log-probability of coming to each state at each time, before it emits its class."""
-    stays = np.where((states == blank) | merge, 0, -np.inf)
-    skips = states[:, 2:] != blank
-    skips = np.where(skips & (states[:, 2:] != states[:, :-2]) if merge else skips, 0, -np.inf)
-    arrivals = np.full(emitted.shape, -np.inf)
-    arrivals[:1, :, :2] = 0
+    """The log-probability of coming to each state at each time, before it emits its class.
+
+    The axes are time, state and example.
+    """
+    # What it costs to come from the same state, the previous one, and the one before that.
+    costs = np.zeros((3, *states.shape))
+    costs[2][states == blank] = -np.inf
+    if merge:
+        costs[2, 2:][states[2:] == states[:-2]] = -np.inf
+    else:
+        costs[0][states != blank] = -np.inf
+    arrivals, left = (
+        np.full(emitted.shape, -np.inf),
+        np.full((len(states) + 2, *states.shape[1:]), -np.inf),
+    )
+    arrivals[:1, :2] = 0
+    row = left.strides[0]
+    sources = np.ndarray(
+        costs.shape, float, left, 2 * row if left.size else 0, (-row, *left.strides)
+    )
     for time in range(1, len(emitted)):
-        before = arrivals[time - 1] + emitted[time - 1]
-        now = arrivals[time]
-        now[...] = before + stays
-        now[:, 1:] = np.logaddexp(now[:, 1:], before[:, :-1])
-        now[:, 2:] = np.logaddexp(now[:, 2:], before[:, :-2] + skips)
+        np.add(arrivals[time - 1], emitted[time - 1], left[2:])
+        ways = sources + costs
+        # This takes a third of the time of np.logaddexp.
+        largest = ways.max(0, initial=_LOWEST)
+        np.add(np.log(np.exp(ways - largest).sum(0)), largest, arrivals[time])
     return arrivals
 
 
@@ -75,22 +97,26 @@ def ctc_loss(
             f"CTCLoss has more labels than time steps for example {overlong.argmax()}."
         )
 
-    scores = logits - np.logaddexp.reduce(logits, -1, np.float64, keepdims=True)
-    time, example, state = np.ogrid[:steps, :batch, : states.shape[1]]
-    real = (time < lengths[:, None]) & (state < counts[:, None])
-    emitted = np.where(real, scores[time, example, states], -np.inf)
+    scores = log_probabilities(logits[: lengths.max(initial=0)])
+    time, state = np.arange(len(scores))[:, None, None], np.arange(states.shape[1])[:, None]
+    example, states = np.arange(batch), states.T
+    places = (time * batch + example) * classes + states
+    emitted = np.where((time < lengths) & (state < counts), scores.take(places), -np.inf)
     # The backward pass is the forward one, on each example reversed within its own lengths.
-    mirror = lengths[:, None] - 1 - time, example, counts[:, None] - 1 - state
-    forward = _arrivals(emitted, states, blank, ctc_merge_repeated)
-    backward = _arrivals(emitted[mirror], states[example, mirror[2]][0], blank, ctc_merge_repeated)
-    through = forward + emitted + backward[mirror]
-    total = np.logaddexp.reduce(through[:1], (0, 2), initial=-np.inf)
-
-    possible = np.isfinite(total)[:, None]
-    gradient = np.exp(scores) * real[..., :1] * possible
-    np.subtract.at(
-        gradient, (time, example, states), np.where(possible, np.exp(through - total[:, None]), 0)
+    flipped = (counts - 1 - state) % len(states) * batch + example
+    mirror = (lengths - 1 - time) % max(len(scores), 1) * states.size + flipped
+    both = (
+        np.concatenate([emitted, emitted.take(mirror)], 2),
+        np.hstack([states, states.take(flipped)]),
     )
+    arrivals = _arrivals(*both, blank, ctc_merge_repeated)
+    through = arrivals[..., :batch] + emitted + arrivals[..., batch:].take(mirror)
+    total = np.logaddexp.reduce(through[:1, :2], (0, 1), initial=-np.inf)
+
+    possible, gradient = np.isfinite(total), np.zeros(logits.shape, logits.dtype)
+    shares = np.where(possible, np.exp(through - total), 0)
+    visits = np.bincount(places.ravel(), shares.ravel(), scores.size).reshape(scores.shape)
+    gradient[: len(scores)] = np.exp(scores) * ((time < lengths) & possible).mT - visits
     return np.where(overlong | (lengths == 0), 0, -total), gradient
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from headrace.core import dtypes
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_axis, known, merge_dims
+from headrace.ops import ctc
 from headrace.ops.coordinates import check_indices
 
 _INPUTS = "inputs: T, sequence_length: int32"
@@ -36,11 +37,12 @@ def ctc_greedy_decoder(
 ) -> tuple[Any, ...]:
     """The best class at each time, without blanks, and minus the sum of those best scores."""
     check_indices(lengths, len(logits) + 1, "CTCGreedyDecoder")
+    logits = logits[: lengths.max(initial=0)]
     best, real = logits.argmax(2).T, np.arange(len(logits)) < lengths[:, None]
     kept = real & (best != blank_index % logits.shape[2])
     if merge_repeated:
-        kept &= np.diff(best, prepend=-1) != 0
-    indices = np.column_stack([kept.nonzero()[0], kept.cumsum(1)[kept] - 1])
+        kept[:, 1:] &= best[:, 1:] != best[:, :-1]
+    indices = np.array([kept.nonzero()[0], kept.cumsum(1)[kept] - 1]).T
     shape = len(lengths), kept.sum(1).max(initial=0)
     return indices, best[kept], shape, -logits.max(2).T.sum(1, keepdims=True, where=real)
 
@@ -53,32 +55,47 @@ def _greedy_shape(logits: Spec, lengths: Spec, *, blank_index: int, **_: Any) ->
     return (UNKNOWN, 2), (UNKNOWN,), (2,), (*batch, 1)
 
 
-def _beam_search(scores: Array, width: int) -> tuple[list[Labels], Array]:
+def _beam_search(scores: Array, width: int, wanted: int) -> tuple[list[Labels], Array]:
     """Prefixes, best first. Each is scored apart for ending in a blank and in a label."""
-    prefixes: list[Labels] = [()]
-    in_blank, in_label = np.zeros(1), np.full(1, -np.inf)
+    blank = scores.shape[1] - 1
+    # A prefix has a number: its parent's place in `tree` times the classes, plus its last label.
+    tree, beam = {blank: 0}, np.array([blank])
+    in_blank, in_label, total = np.zeros(1), np.full(1, -np.inf), np.zeros(1)
     for step in scores:
-        blank, count = len(step) - 1, len(prefixes)
-        last = np.array([prefix[-1] if prefix else blank for prefix in prefixes])
-        total = np.logaddexp(in_blank, in_label)
-        # A label can follow itself only across a blank.
-        grown = np.where(np.arange(blank) == last[:, None], in_blank[:, None], total[:, None])
-        grown, in_blank, in_label = grown + step[:blank], total + step[blank], in_label + step[last]
-        places = {prefix: place for place, prefix in enumerate(prefixes)}
-        for place, prefix in enumerate(prefixes):
-            if prefix and (parent := places.get(prefix[:-1])) is not None:
-                in_label[place] = np.logaddexp(in_label[place], grown[parent, prefix[-1]])
-                grown[parent, prefix[-1]] = -np.inf
-        in_blank = np.append(in_blank, np.full(grown.size, -np.inf))
-        in_label = np.append(in_label, grown)
-        total = np.logaddexp(in_blank, in_label)
-        best = np.argsort(-total, kind="stable")[: min(width, max(np.isfinite(total).sum(), 1))]
-        prefixes = [
-            prefixes[n] if n < count else (*prefixes[(n - count) // blank], (n - count) % blank)
-            for n in best.tolist()
-        ]
-        in_blank, in_label = in_blank[best], in_label[best]
-    return prefixes, np.logaddexp(in_blank, in_label)
+        own = np.array([tree.setdefault(prefix, len(tree)) for prefix in beam.tolist()])
+        (parents, last), each = np.divmod(beam, blank + 1), np.arange(len(beam))
+        # A label can follow itself only across a blank. The blank's column is for staying.
+        grown, repeated = total[:, None] + step, step[last]
+        grown[each, last] = in_blank + repeated
+        grown[:, blank] = -np.inf
+        in_blank, in_label = total + step[blank], in_label + repeated
+        child, parent = (parents[:, None] == own).nonzero()
+        in_label[child] = np.logaddexp(in_label[child], grown[parent, last[child]])
+        grown[parent, last[child]] = -np.inf
+        grown[:, blank] = np.logaddexp(in_blank, in_label)
+        best = _best(grown.ravel(), width)
+        source, label = np.divmod(best, blank + 1)
+        total, stays = grown.take(best), label == blank
+        beam = np.where(stays, beam[source], own[source] * (blank + 1) + label)
+        in_blank = np.where(stays, in_blank[source], -np.inf)
+        in_label = np.where(stays, in_label[source], total)
+    numbers = list(tree)
+
+    def labels(prefix: int) -> Iterator[int]:
+        while prefix != blank:
+            yield prefix % (blank + 1)
+            prefix = numbers[prefix // (blank + 1)]
+
+    return [tuple(labels(prefix))[::-1] for prefix in beam[:wanted].tolist()], total
+
+
+def _best(scores: Array, count: int) -> Array:
+    """The places of the highest scores in order, and of no impossible one unless all are."""
+    least = np.partition(scores, -count)[-count] if len(scores) > count else -np.inf
+    (chosen,) = ((scores >= least) & (scores > -np.inf)).nonzero()
+    if not len(chosen):
+        return np.array([len(scores) - 1])
+    return chosen[(-scores[chosen]).argsort(kind="stable")[:count]]
 
 
 def _as_sparse(rows: Sequence[Labels]) -> tuple[Any, ...]:
@@ -97,8 +114,10 @@ def ctc_beam_search_decoder(
 ) -> tuple[Any, ...]:
     """The likeliest labellings, each summed over its alignments. The blank is the last class."""
     check_indices(lengths, len(logits) + 1, "CTCBeamSearchDecoder")
-    scores = logits - np.logaddexp.reduce(logits, -1, np.float64, keepdims=True)
-    beams = [_beam_search(scores[:length, n], beam_width) for n, length in enumerate(lengths)]
+    scores = ctc.log_probabilities(logits[: lengths.max(initial=0)])
+    beams = [
+        _beam_search(scores[:length, n], beam_width, top_paths) for n, length in enumerate(lengths)
+    ]
     if any(len(prefixes) < top_paths for prefixes, _ in beams):
         raise InvalidArgumentError(f"CTCBeamSearchDecoder found fewer than {top_paths} paths.")
     paths = [[prefixes[rank] for prefixes, _ in beams] for rank in range(top_paths)]

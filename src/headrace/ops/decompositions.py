@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from headrace.core.spec import Array, Dims, Spec, smaller
 from headrace.core.tensor import Tensor
 from headrace.ops import diagonals, elementwise, matmul, movement, sizes, solvers
 from headrace.ops.broadcasting import conjugate
-from headrace.ops.matrices import adjoint, each_matrix, lower_triangle, square_dims
+from headrace.ops.matrices import adjoint, batched, each_matrix, lower_triangle, square_dims
 from headrace.ops.numerics import widened
 
 # What an op returns in place of a factor that it was told not to compute.
 _ABSENT = np.empty(0)
+# Up to this many rows, a call of LAPACK takes longer than the arithmetic on one matrix.
+_SHORT = 16
 
 
 def _fold(x: Tensor) -> Tensor:
@@ -61,7 +64,7 @@ def cholesky(a: Array) -> Array:
                 return np.tril(np.full_like(matrices, np.nan))
             return each_matrix(factor, np.empty_like(matrices), matrices)
 
-    return factor(widened(a))
+    return batched(factor, a)
 
 
 cholesky.shape(lambda a: square_dims(a, "Cholesky"))
@@ -76,7 +79,7 @@ def _cholesky_gradient(grad: Tensor, factor: Tensor, a: Tensor) -> Tensor:
 
 @host_op("Qr(input: T) -> q: T, r: T", T=INEXACT)
 def qr(a: Array, *, full_matrices: bool = False) -> Any:
-    return np.linalg.qr(widened(a), "complete" if full_matrices else "reduced")
+    return batched(partial(np.linalg.qr, mode="complete" if full_matrices else "reduced"), a)
 
 
 @qr.shape
@@ -103,17 +106,47 @@ def _qr_gradient(grads: Any, factors: Any, a: Tensor, *, full_matrices: bool) ->
     return movement.concat([leading, product(q, by_r[..., count:])], -1)
 
 
+def _eliminated(a: Array) -> tuple[Array, Array]:
+    """LU by a step for each column of all matrices at once, which lie along the last axis."""
+    count, side, _ = a.shape
+    # The last column holds the number of the row.
+    x, each = np.empty((side, side + 1, count), a.dtype), np.arange(count)
+    x[:, :side], x[:, side] = a.transpose(1, 2, 0), np.arange(side)[:, None]
+    for k in range(side - 1):
+        places = (
+            (k + abs(x[k:, k]).argmax(0)) * x[0].size + each + count * np.arange(side + 1)[:, None]
+        )
+        pivots = x.take(places)
+        x.put(places, x[k])
+        x[k] = pivots
+        x[k + 1 :, k] /= x[k, k]
+        x[k + 1 :, k + 1 : side] -= x[k + 1 :, k, None] * x[k, k + 1 : side]
+    return x[:, :side].transpose(2, 0, 1), x[:, side].real.T
+
+
+def _lapack_lu(a: Array) -> tuple[Array, list[int]]:
+    from scipy.linalg import get_lapack_funcs
+
+    packed, swaps, _ = get_lapack_funcs("getrf", (a,))(a)
+    order = list(range(len(a)))
+    for row, other in enumerate(swaps.tolist()):
+        order[row], order[other] = order[other], order[row]
+    return packed, order
+
+
 @host_op("Lu(input: T) -> lu: T, p: output_idx_type", T=INEXACT, output_idx_type=INDEX)
 def lu(a: Array, *, output_idx_type: DType = dtypes.int32) -> tuple[Array, Array]:
     """Both triangles in one matrix, and the order p of rows for which a[p] is their product."""
-    import scipy.linalg
-
     if not a.size:
         return a, np.empty(a.shape[:-1], int)
-    places, lower, upper = scipy.linalg.lu(widened(a), p_indices=True, check_finite=False)
-    if not np.diagonal(upper, 0, -2, -1).all():
+    flat = widened(a).reshape(-1, *a.shape[-2:])
+    if a.shape[-1] <= min(len(flat) // 8, _SHORT):
+        packed, order = batched(_eliminated, flat)
+    else:
+        packed, order = map(np.array, zip(*map(_lapack_lu, flat), strict=True))
+    if not packed.diagonal(0, 1, 2).all():
         raise InvalidArgumentError("Lu was given a singular matrix.")
-    return np.tril(lower, -1) + upper, np.argsort(places.reshape(a.shape[:-1]))
+    return packed.reshape(a.shape), order.reshape(a.shape[:-1])
 
 
 @lu.shape
@@ -133,14 +166,15 @@ def _finite(a: Array, op_name: str) -> Array:
 @host_op("SelfAdjointEigV2(input: T) -> e: T, v: T", T=INEXACT)
 def self_adjoint_eig(a: Array, *, compute_v: bool = True) -> Any:
     """Rising eigenvalues, and eigenvectors as columns. Reads the lower triangle."""
-    a = _finite(np.tril(a), "SelfAdjointEig")
-    return np.linalg.eigh(a) if compute_v else (np.linalg.eigvalsh(a), _ABSENT)
+    if not np.isfinite(a).all():
+        a = _finite(np.tril(a), "SelfAdjointEig")
+    return batched(np.linalg.eigh, a) if compute_v else (batched(np.linalg.eigvalsh, a), _ABSENT)
 
 
 @host_op("Eig(input: T) -> e: Tout, v: Tout", T=INEXACT - HALVES, Tout=COMPLEX)
 def eig(a: Array, *, Tout: DType, compute_v: bool = True) -> tuple[Array, Array]:
     """Eigenvalues in order of rising magnitude, and unit eigenvectors as columns."""
-    values, vectors = np.linalg.eig(_finite(a, "Eig"))
+    values, vectors = batched(np.linalg.eig, _finite(a, "Eig"))
     order = np.argsort(abs(values), kind="stable")
     vectors = np.take_along_axis(vectors, order[..., None, :], -1) if compute_v else _ABSENT
     return np.take_along_axis(values, order, -1), vectors
@@ -185,12 +219,19 @@ def _eig_gradient(grads: Any, results: Any, a: Tensor, *, Tout: DType, compute_v
 @host_op("Svd(input: T) -> s: T, u: T, v: T", T=INEXACT)
 def svd(a: Array, *, compute_uv: bool = True, full_matrices: bool = False) -> tuple[Array, ...]:
     """Falling singular values s, with a = u diag(s) adjoint(v). NaN or infinity gives all NaN."""
-    finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    a, blank = np.where(finite, widened(a), 0), np.where(finite, 0, np.float32("nan"))
+    if not np.isfinite(a).all():
+        finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        blank = np.where(finite, 0, np.float32("nan"))
+        s, u, v = _svd(np.where(finite, widened(a), 0), compute_uv, full_matrices)
+        return s + blank[..., 0], *((u + blank, v + blank) if compute_uv else (u, v))
+    return _svd(a, compute_uv, full_matrices)
+
+
+def _svd(a: Array, compute_uv: bool, full_matrices: bool) -> tuple[Array, ...]:
     if not compute_uv:
-        return np.linalg.svdvals(a) + blank[..., 0], _ABSENT, _ABSENT
-    u, s, vh = np.linalg.svd(a, full_matrices)
-    return s + blank[..., 0], u + blank, vh.mT.conj() + blank
+        return batched(np.linalg.svdvals, a), _ABSENT, _ABSENT
+    u, s, vh = batched(partial(np.linalg.svd, full_matrices=full_matrices), a)
+    return s, u, vh.mT.conj()
 
 
 @svd.shape

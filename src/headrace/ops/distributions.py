@@ -15,7 +15,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call, host_op
 from headrace.core.spec import Array, Dims, Spec, broadcast_dims, merge_dims
 from headrace.core.tensor import Tensor
-from headrace.ops import creation, elementwise, random, sizes
+from headrace.ops import creation, elementwise, random, sizes, special
 from headrace.ops.numerics import scipy_special
 from headrace.ops.philox import Position
 from headrace.ops.streams import RESERVED, Stream, random_op, stream_of
@@ -100,20 +100,15 @@ def _gamma_gradient(grad: Tensor, sample: Tensor, *inputs: Tensor, **attrs: Any)
 
 @host_op("RandomGammaGrad(alpha: T, sample: T) -> output: T", T=_GAMMA - {dtypes.float16})
 def random_gamma_grad(alpha: Array, sample: Array) -> Array:
-    """The derivative by alpha of the quantile function, as a central difference."""
-    alpha, sample = np.broadcast_arrays(alpha.astype(np.float64), sample.astype(np.float64))
-    step, lower = 1e-5 * alpha / np.sqrt(1 + alpha), sample < alpha
-    # The smaller tail is the one that is known to full precision.
-    below, above = (scipy_special(name) for name in ("gammainc", "gammaincc"))
-    ends = [
-        np.where(lower, below(a, sample), above(a, sample)) for a in (alpha - step, alpha + step)
-    ]
-    log_tail = np.log(np.where(lower, below(alpha, sample), above(alpha, sample)))
+    """The derivative by alpha of the quantile function."""
+    by_alpha = special.igamma_slope(alpha, sample)
+    alpha, sample = alpha.astype(np.float64), sample.astype(np.float64)
+    lower = sample < alpha
     log_density = (alpha - 1) * np.log(sample) - sample - scipy_special("gammaln")(alpha)
-    slope = np.abs(np.log(ends[1] / ends[0])) / (2 * step) * np.exp(log_tail - log_density)
+    slope = -by_alpha * np.exp(-log_density)
     # Where the tail underflows, the first term of its expansion serves.
     gap = np.log(sample) - scipy_special("psi")(alpha + lower)
-    slope = np.where(np.isfinite(slope), slope, np.where(lower, -gap * sample / alpha, gap))
+    slope = np.where(by_alpha < -1e-290, slope, np.where(lower, -gap * sample / alpha, gap))
     return np.where(sample == 0, 0, slope)
 
 
@@ -176,15 +171,15 @@ def stateless_random_binomial(
 def stateless_parameterized_truncated_normal(
     shape: Array, seed: Array, *parameters: Array
 ) -> Array:
-    from scipy.stats import truncnorm
-
     mean, deviation, low, high = (parameter.astype(np.float64) for parameter in parameters)
     if not np.all((deviation > 0) & (low < high)):
         raise InvalidArgumentError("A truncated normal needs stddevs > 0 and minvals < maxvals.")
     quantiles = Position.scrambled(seed).generator().random(shape.tolist())
-    return truncnorm.ppf(
-        quantiles, (low - mean) / deviation, (high - mean) / deviation, mean, deviation
-    )
+    # Mirrored into the lower tail, where the logarithm of the distribution function is precise.
+    scale = np.where(low + high > 2 * mean, -deviation, deviation)
+    at_low, at_high = (scipy_special("log_ndtr")((end - mean) / scale) for end in (low, high))
+    mixed = np.logaddexp(at_low + np.log1p(-quantiles), at_high + np.log(quantiles))
+    return np.minimum(np.maximum(mean + scale * scipy_special("ndtri_exp")(mixed), low), high)
 
 
 @stateless_parameterized_truncated_normal.gradients

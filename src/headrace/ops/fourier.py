@@ -10,9 +10,10 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import COMPLEX, DType
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import Op, host_op
+from headrace.core.op import LARGE, Op, host_op
 from headrace.core.spec import Array, Dims, Spec, as_shape, known, merge_dims, unknown_dims
 from headrace.core.tensor import Tensor
+from headrace.core.threads import thread_count
 from headrace.ops import creation, elementwise, movement, padding, reductions, slicing
 from headrace.ops.sizes import shape_of
 
@@ -48,7 +49,10 @@ def _transform(function: str, x: Array, rank: int, lengths: Any, last: int) -> A
 
     if not x.size or 0 in lengths:
         return np.zeros((*x.shape[:-rank], *lengths[:-1], last))
-    return getattr(scipy.fft, function)(x, lengths, range(-rank, 0))
+    workers = thread_count() if x.size >= LARGE else 1
+    if rank == 1:
+        return getattr(scipy.fft, function.removesuffix("n"))(x, lengths[0], workers=workers)
+    return getattr(scipy.fft, function)(x, lengths, workers=workers)
 
 
 def _points(x: Tensor, rank: int, dtype: DType) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,9 @@ def dynamic_partition(data: Array, partitions: Array, *, num_partitions: int) ->
     check_indices(partitions, num_partitions, "DynamicPartition")
     flat = partitions.ravel()
     rows = data.reshape(flat.size, *data.shape[partitions.ndim :])
-    ends = np.cumsum(np.bincount(flat, minlength=num_partitions))
-    return np.split(rows[np.argsort(flat, kind="stable")], ends[:-1])
+    ends = accumulate(np.bincount(flat, minlength=num_partitions).tolist(), initial=0)
+    ordered = rows.take(flat.argsort(kind="stable"), 0)
+    return [ordered[start:end] for start, end in pairwise(ends)]
 
 
 @dynamic_partition.shape
@@ -57,8 +59,15 @@ def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
     result = creation.zeros_array((_stitched_count(indices), *inner), data[0].dtype)
     for places, part in zip(indices, data, strict=True):
         check_indices(places, len(result), "DynamicStitch")
-        result[places.ravel()] = part.reshape(places.size, *inner)
+        _whole_slices(result)[places.ravel()] = _whole_slices(part.reshape(places.size, *inner))
     return result
+
+
+def _whole_slices(x: Array) -> Array:
+    """x with each slice as one element where that can be, which NumPy moves far more quickly."""
+    if x.dtype.hasobject or not (width := math.prod(x.shape[1:])):
+        return x
+    return np.ascontiguousarray(x).reshape(len(x), width).view(f"V{width * x.itemsize}")[:, 0]
 
 
 def _stitched_count(indices: list[Array]) -> int:

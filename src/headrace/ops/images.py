@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.op import composite_op
 from headrace.core.spec import Dims, Spec, differ, unknown_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise
+
+# Defines an op whose body is so long that a native call is quicker on any image.
+compiled_op = partial(composite_op, compiled_from=0)
 
 
 def image_dims(images: Spec, op_name: str) -> Dims:

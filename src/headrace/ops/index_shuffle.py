@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ _LEAST_BITS = 16
 _Z = 0x7369F885192C0EF5
 
 
-def _encrypted(seed: list[int], rounds: int, width: int, x: Array) -> Array:
+def _encrypted(seed: Sequence[int], rounds: int, width: int, x: Array) -> Array:
     """Simon with three words of key, on blocks of two words of `width` bits."""
     mask = (1 << width) - 1
 
@@ -39,16 +40,24 @@ def _encrypted(seed: list[int], rounds: int, width: int, x: Array) -> Array:
 def _shuffled(indices: Array, seed: list[int], last: int, rounds: int) -> Array:
     """Encrypts each index again and again, until it is back within the range."""
     bits = max(last.bit_length(), _LEAST_BITS)
-    encrypt = partial(_encrypted, seed, rounds, (bits + 1) // 2)
     if bits == _LEAST_BITS:
-        # A short range may need thousands of steps, so their length is doubled each time.
-        jumps = encrypt(np.arange(1 << bits, dtype=np.uint64)).astype(np.intp)
-        while (result := jumps[indices]).max() > last:
-            jumps = np.where(jumps > last, jumps[jumps], jumps)
-        return result
+        return _short_permutation(tuple(seed), last, rounds)[indices]
+    encrypt = partial(_encrypted, seed, rounds, (bits + 1) // 2)
     result = encrypt(indices)
     while (beyond := result > last).any():
         result[beyond] = encrypt(result[beyond])
+    return result
+
+
+@lru_cache(maxsize=16)
+def _short_permutation(seed: tuple[int, ...], last: int, rounds: int) -> Array:
+    """All of it, since an epoch asks for every index. Each may be thousands of steps away."""
+    jumps = _encrypted(seed, rounds, _LEAST_BITS // 2, np.arange(1 << _LEAST_BITS, dtype=np.uint16))
+    # Indices within the range lead to themselves, so that doubling the jumps stops at them.
+    first = jumps[: last + 1].copy()
+    jumps[: last + 1] = np.arange(last + 1)
+    while (result := jumps.take(first)).max() > last:
+        jumps = jumps.take(jumps)
     return result
 
 
@@ -61,6 +70,9 @@ def random_index_shuffle(index: Array, seed: Array, last: Array, *, rounds: int 
     """Where each index goes in the permutation of 0 to max_index that its seed chooses."""
     if (index < 0).any() or (index > last).any():
         raise InvalidArgumentError(f"Indices to shuffle must be in [0, {last}], but are {index}.")
+    if seed.ndim == 1 and not last.ndim:
+        flat, key = index.astype(np.uint64).ravel(), seed.astype(np.uint32).tolist()
+        return _shuffled(flat, key, int(last), rounds).reshape(index.shape)
     parts = index, last, *np.moveaxis(seed.astype(np.uint32), -1, 0)
     table = np.stack(np.broadcast_arrays(*(part.astype(np.uint64) for part in parts)), -1)
     rows, result = table.reshape(-1, 5), np.empty(table.size // 5, np.uint64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,10 @@ from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, differ
 from headrace.core.tensor import Tensor
 from headrace.ops.broadcasting import conjugate
+from headrace.ops.numerics import widened
+from headrace.ops.parallel import in_parallel
+
+_SMALL = 64
 
 
 def square_dims(x: Spec, op_name: str) -> Dims | None:
@@ -28,10 +33,20 @@ def square_dims(x: Spec, op_name: str) -> Dims | None:
 def each_matrix(function: Callable[..., Any], result: Array, *batches: Array) -> Array:
     """Fills `result` by a library routine that takes no batch axes. The batches broadcast."""
     batch = result.shape[:-2]
-    batches = tuple(np.broadcast_to(x, batch + x.shape[-2:]) for x in batches)
-    for index in np.ndindex(batch) if result.size else ():
+    batches = tuple(
+        x if x.shape[:-2] == batch else np.broadcast_to(x, batch + x.shape[-2:]) for x in batches
+    )
+    for index in itertools.product(*map(range, batch)) if result.size else ():
         result[index] = function(*(x[index] for x in batches))
     return result
+
+
+def batched(function: Callable[..., Any], *batches: Array) -> Any:
+    """Calls one of NumPy's routines, in float32 at least. LAPACK threads only large matrices."""
+    batches = tuple(map(widened, batches))
+    if max(batches[0].shape[-2:]) > _SMALL:
+        return function(*batches)
+    return in_parallel(function, *batches, inner=2)
 
 
 def transposed(x: Tensor, name: str | None = None) -> Tensor:

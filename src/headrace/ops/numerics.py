@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import Array, larger, smaller
+from headrace.ops.parallel import in_parallel
 
 
 def is_exact(x: Array) -> bool:
@@ -24,7 +26,12 @@ def widened(x: Array) -> Array:
 
 def scipy_special(name: str) -> Callable[..., Array]:
     """A kernel that calls the function of this name in SciPy, which loads at the first call."""
-    return lambda *arrays: getattr(import_module("scipy.special"), name)(*map(widened, arrays))
+    return lambda *arrays: in_parallel(_in_scipy(name), *map(widened, arrays))
+
+
+@cache
+def _in_scipy(name: str) -> Callable[..., Array]:
+    return getattr(import_module("scipy.special"), name)
 
 
 def sign(x: Array) -> Array:
@@ -46,6 +53,16 @@ def sigmoid(x: Array) -> Array:
 def lgamma(x: Array) -> Array:
     # SciPy gives minus infinity for minus infinity, and C and TensorFlow give plus infinity.
     return np.where(np.isinf(x), np.inf, scipy_special("gammaln")(x))
+
+
+def upper_gamma(a: Array, x: Array) -> Array:
+    """1 - igamma. SciPy's own is far slower, so it is used only where digits would cancel."""
+    a, x = a.astype(np.float64), x.astype(np.float64)
+    tail = np.asarray(1 - scipy_special("gammainc")(a, x))
+    if (thin := tail < 0.01).any():
+        a, x = np.broadcast_arrays(a, x)
+        tail[thin] = scipy_special("gammaincc")(a[thin], x[thin])
+    return tail
 
 
 def _check_divisor(op_name: str, x: Array, y: Array) -> None:

@@ -82,7 +82,13 @@ def mirror_pad(x: Tensor, paddings: Tensor, *, mode: str) -> Tensor:
 
 @mirror_pad.kernel
 def _mirror_pad_kernel(x: Array, paddings: Array, *, mode: str) -> Array:
-    return np.pad(x, paddings, "reflect" if _edge(mode) else "symmetric") if paddings.any() else x
+    edge = _edge(mode)
+    for axis, (before, after) in enumerate(paddings.tolist()):
+        if before or after:
+            view, end = x.swapaxes(0, axis), x.shape[axis] - edge
+            parts = view[edge : edge + before][::-1], view, view[end - after : end][::-1]
+            x = np.concatenate([part.swapaxes(0, axis) for part in parts], axis)
+    return x
 
 
 @mirror_pad.shape

@@ -26,27 +26,29 @@ SEED_KEY = 0x02461E293EC8F720
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _FRACTION_BITS = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 23, dtypes.float64: 52}
-# Python's integers beat NumPy's arrays up to this many blocks.
-_FEW = 8
+# Up to this many blocks, one long Python integer is quicker than an array.
+_FEW = 256
 # With this many blocks at a time, the temporaries of a round stay in the cache.
 _CHUNK = 1 << 13
 
 
 def block(
-    key: Any, low: Any, high: Any, shift: Callable[[Any, int], Any] = operator.rshift
+    key: Any, low: Any, high: Any, shift: Callable[[Any, int], Any] = operator.rshift, ones: int = 1
 ) -> list[Any]:
     """The four words for the counter (low, high). All are ints, or uint64 arrays or tensors.
 
     Vector units multiply the low halves of 64-bit lanes in one step, so that is where words are
-    kept, and their high halves are cleared only where it matters.
+    kept, and their high halves are cleared only where it matters. A long int can hold many
+    such lanes too, and `ones` then has a 1 in each.
     """
-    k0, k1 = key & LOW, shift(key, 32)
+    mask, steps = LOW * ones, [step * ones for step in _KEY_STEPS]
+    k0, k1 = (key & LOW) * ones, shift(key, 32) * ones
     a, b, c, d = low, shift(low, 32), high, shift(high, 32)
     for _ in range(10):
-        first, second = (a & LOW) * _MULTIPLIERS[0], (c & LOW) * _MULTIPLIERS[1]
+        first, second = (a & mask) * _MULTIPLIERS[0], (c & mask) * _MULTIPLIERS[1]
         a, b, c, d = shift(second, 32) ^ b ^ k0, second, shift(first, 32) ^ d ^ k1, first
-        k0, k1 = k0 + _KEY_STEPS[0], k1 + _KEY_STEPS[1]
-    return [word & LOW for word in (a, b, c, d)]
+        k0, k1 = k0 + steps[0], k1 + steps[1]
+    return [word & mask for word in (a, b, c, d)]
 
 
 class Position(NamedTuple):
@@ -72,14 +74,19 @@ class Position(NamedTuple):
 
     def blocks(self, offsets: Array) -> Array:
         """A row of four words for each block that lies so many on. The offsets are uint64."""
-        if len(offsets) <= _FEW:
-            rows = [block(self.key, *self.halves(ahead)) for ahead in offsets.tolist()]
-            return np.array(rows, np.uint32).reshape(-1, 4)
-        words = np.empty((len(offsets), 4), np.uint32)
         low, high = map(np.uint64, self.halves())
-        for start in range(0, len(offsets), _CHUNK):
-            lows = low + offsets[start : start + _CHUNK]
-            words[start : start + _CHUNK].T[...] = block(self.key, lows, high + (lows < low))
+        lows = low + offsets
+        highs = high + (lows < low)
+        if (count := len(offsets)) <= _FEW:
+            ones = int.from_bytes((1).to_bytes(8, "little") * count, "little")
+            lanes = [int.from_bytes(half.tobytes(), "little") for half in (lows, highs)]
+            a, b, c, d = block(self.key, lanes[0], lanes[1], ones=ones)
+            data = (b << 32 | a | (d << 32 | c) << 64 * count).to_bytes(16 * count, "little")
+            return np.frombuffer(data, np.uint64).reshape(2, count).T.copy().view(np.uint32)
+        words = np.empty((count, 4), np.uint32)
+        for start in range(0, count, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            words[part].T[...] = block(self.key, lows[part], highs[part])
         return words
 
     def words(self, count: int) -> Array:
@@ -112,13 +119,16 @@ class ArraySource:
         self.supply, self.count = supply, count
 
     def words(self, each: int, shared_by: int = 1) -> Sequence[Array]:
-        return list(self.supply(-(-self.count // shared_by) * each).reshape(-1, each).T)
+        words = self.supply(-(-self.count // shared_by) * each)
+        return [words[first::each] for first in range(each)]
 
     def interleave(self, even: Array, odd: Array) -> Array:
-        return np.stack([even, odd], 1).ravel()[: self.count]
+        both = np.empty(2 * len(even), even.dtype)
+        both[::2], both[1::2] = even, odd
+        return both[: self.count]
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return x.astype(dtype.numpy)
+        return x.astype(dtype.numpy, copy=False)
 
     def apply(self, op_name: str, *operands: Any) -> Array:
         return getattr(np, op_name.lower())(*operands)
@@ -199,37 +209,60 @@ def truncated_normal(position: Position, count: int, dtype: DType) -> Array:
     """Normal values within two deviations. Each group of results has its own stretch of blocks."""
     wide = dtypes.float32 if dtype in dtypes.HALVES else dtype
     group = 4 // _word_count(dtype)
-    results = np.empty((-(-count // group), group), wide.numpy)
-    rows, filled, step = np.arange(len(results)), np.zeros(len(results), np.intp), 0
-    while len(rows):
-        words = position.blocks((rows * 64 * group + step).astype(np.uint64)).ravel()
-        source = ArraySource(lambda _, words=words: words, len(rows) * group)  # type: ignore[misc]
-        drawn = normal(source, wide).reshape(-1, group)
-        inside = abs(drawn) < 2
-        places = filled[:, None] + inside.cumsum(1) - 1
-        row, column = np.nonzero(inside & (places < group))
-        results[rows[row], places[row, column]] = drawn[row, column]
-        short = places[:, -1] < group - 1
-        rows, filled, step = rows[short], places[short, -1] + 1, step + 1
-    return results.ravel()[:count]
+
+    def candidates(rows: Array, blocks: int) -> Array:
+        offsets = rows[:, None] * (64 * group) + np.arange(blocks)
+        words = position.blocks(offsets.ravel().view(np.uint64)).ravel()
+        drawn = normal(ArraySource(lambda _: words, offsets.size * group), wide)
+        return drawn.reshape(len(rows), blocks * group)
+
+    def accepted(rows: Array, blocks: int) -> Array:
+        """One block is enough for five groups in six, and two for nearly all."""
+        drawn = candidates(rows, blocks)
+        outside = abs(drawn) >= 2
+        if blocks > 1:
+            first = outside.argsort(1, "stable")[:, :group]
+            drawn = drawn[np.arange(len(rows))[:, None], first]
+            outside = abs(drawn) >= 2
+        if len(short := outside.view(f"u{group}").nonzero()[0]):
+            drawn[short] = accepted(rows[short], 2 * blocks)
+        return drawn
+
+    groups = -(-count // group)
+    return accepted(np.arange(groups), 2 if 2 * groups <= _FEW else 1).ravel()[:count]
 
 
-def permutation(position: Position, count: int) -> list[int]:
-    """The shuffle of Fisher and Yates, in which each swap depends on those before."""
-    order, places = list(range(count)), np.arange(count - 1)
-    for place, other in enumerate((places + position.words(count - 1) % (count - places)).tolist()):
-        order[place], order[other] = order[other], order[place]
-    return order
+def permutation(position: Position, count: int) -> Any:
+    """The shuffle of Fisher and Yates, in which step i swaps place i with a later one."""
+    steps = np.arange(count - 1)
+    others = steps + position.words(count - 1) % (count - steps)
+    if count <= _FEW:
+        order = list(range(count))
+        for place, other in enumerate(others.tolist()):
+            order[place], order[other] = order[other], order[place]
+        return order
+    # Before its own step, a place holds what the last step that chose it had in its place.
+    origins = np.arange(count)
+    origins[others] = steps
+    while not np.array_equal(origins, further := origins[origins]):
+        origins = further
+    # A step finds in the chosen place what the previous one to choose it left there.
+    result = np.append(others, count - 1)
+    chosen, by = np.divmod(np.sort(result * count + np.arange(count)), count)
+    (again,) = (chosen[1:] == chosen[:-1]).nonzero()
+    result[by[again + 1]] = origins[by[again]]
+    return result
 
 
 def categorical(position: Position, logits: Array, samples: int) -> Array:
     """Classes drawn for each row of logits, of which those that are not finite are never drawn."""
     logits = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
-    weights = np.exp(logits - logits.max(1, keepdims=True))
-    totals = np.nan_to_num(weights).cumsum(1)
+    largest = logits.max(1, keepdims=True, initial=-np.finfo(float).max)
+    totals = np.exp(logits - largest).cumsum(1)
     points = uniform(ArraySource(position.words, len(logits) * samples), dtypes.float64)
     points = points.reshape(len(logits), samples) * totals[:, -1:]
-    # Complex numbers sort by their real part first, so one search serves all rows.
-    rows = np.arange(len(logits))[:, None]
-    found = np.searchsorted((rows + 1j * totals).ravel(), rows + 1j * points, "right")
-    return found - rows * logits.shape[1]
+    if samples * logits.shape[1] <= _FEW:
+        # Comparing with every class takes less time than a call for each row.
+        return (totals.T[..., None] <= points).sum(0)
+    found = [row.searchsorted(own, "right") for row, own in zip(totals, points, strict=True)]
+    return np.reshape(found, points.shape)

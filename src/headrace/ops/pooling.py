@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,22 +13,21 @@ from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INDEX, REALS, DType
 from headrace.core.op import Kind, Op, host_op
 from headrace.core.signature import Attrs
-from headrace.core.spec import Array, Dims, Spec, merge_dims
-from headrace.core.tensor import Tensor, spec_of
+from headrace.core.spec import Array, Dims, Spec, as_shape, merge_dims
+from headrace.core.tensor import Tensor
 from headrace.ops import creation, padding, sizes
+from headrace.ops.arguments import elements
 from headrace.ops.numerics import widened
 from headrace.ops.window import (
     Window,
-    fold,
     from_channels_last,
     given_dims,
     pool_window,
     ranked_dims,
     to_channels_last,
-    unfold,
 )
 
-# NumPy is slow on overlapping views, so compiled code wins early.
+# NumPy copies a pixel for each window that covers it, so compiled code wins early.
 _COMPILED_FROM = 1024
 
 
@@ -64,68 +63,87 @@ def _avg_grad_shape(name: str, shape: Spec, grad: Spec, **attrs: Any) -> Dims:
     return dims
 
 
-def _candidates(x: Array, window: Window, fill: Any) -> Array:
-    """What each window covers, with axes (batch, *output, offset in the window, channels)."""
-    patches = unfold(x, window, fill)
-    return patches.reshape(len(x), *window.output, math.prod(window.size), patches.shape[-1])
+class _Taps(NamedTuple):
+    """For each window in turn, a row of the pixels that it covers in a flattened image.
+
+    Padding is replaced by the nearest pixel, which changes neither a maximum nor where it is first.
+    """
+
+    window: Window
+    pixels: Array
+    inside: Array
+
+    def flat(self, x: Array) -> Array:
+        """Images with the axes batch, pixel and channel."""
+        x = to_channels_last(x, self.window)
+        return x.reshape(len(x), math.prod(x.shape[1:-1]), x.shape[-1])
+
+    def shaped(self, flat: Array, spatial: Dims) -> Array:
+        return from_channels_last(flat.reshape(len(flat), *spatial, flat.shape[-1]), self.window)
+
+    def covered(self, x: Array) -> Array:
+        return self.flat(widened(x)).take(self.pixels, 1)
+
+    def winners(self, x: Array) -> Array:
+        """Where the first maximum of each window is, among all the elements of `flat(x)`."""
+        batch, channels = self.window.batch_and_channels(x.shape)
+        chosen = self.pixels[np.arange(len(self.pixels))[:, None], self.covered(x).argmax(2)]
+        starts = np.arange(batch)[:, None, None] * math.prod(self.window.input)
+        return (starts + chosen) * channels + np.arange(channels)
 
 
-def _inside(window: Window) -> Array:
-    """Which candidates are not padding."""
-    return _candidates(np.ones(window.image_dims(1, window.input, 1), bool), window, False)
+def _taps(name: str, dims: Dims, attrs: Attrs) -> _Taps:
+    return _known_taps(
+        name, dims, *((k, v if type(v) is str else tuple(v)) for k, v in attrs.items())
+    )
 
 
-def _lowest(x: Array) -> Any:
-    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-
-
-def _winners(x: Array, window: Window) -> Array:
-    """The offset in each window of its first maximum, on an axis of size one."""
-    candidates = _candidates(widened(x), window, _lowest(x))
-    best = (candidates == candidates.max(-2, keepdims=True)) | (candidates != candidates)
-    return (best & _inside(window)).argmax(-2, keepdims=True)
-
-
-def _at_winners(values: Array, x: Array, window: Window) -> Array:
-    chosen = np.take_along_axis(_candidates(values, window, 0), _winners(x, window), -2)
-    return from_channels_last(chosen[..., 0, :], window)
-
-
-def _folded(candidates: Array, window: Window) -> Array:
-    *outer, _, channels = candidates.shape
-    return fold(candidates.reshape(*outer, *window.size, channels), window)
+@lru_cache(maxsize=16)
+def _known_taps(name: str, dims: Dims, *attrs: tuple[str, Any]) -> _Taps:
+    window = pool_window(name, dims, dict(attrs))
+    rank, shape = len(window.size), (math.prod(window.output), math.prod(window.size))
+    grid = np.indices((*window.output, *window.size), sparse=True)
+    axes = zip(grid[:rank], window.strides, grid[rank:], window.before, strict=True)
+    places = [position * stride + tap - before for position, stride, tap, before in axes]
+    pixels = np.ravel_multi_index(places, np.maximum(window.input, 1), "clip")
+    inside = math.prod((at >= 0) & (at < n) for at, n in zip(places, window.input, strict=True))
+    return _Taps(window, pixels.reshape(shape), np.reshape(inside, (*shape, 1)) > 0)
 
 
 def _max(name: str, x: Array, **attrs: Any) -> Array:
-    window = pool_window(name, x.shape, attrs)
-    return from_channels_last(_candidates(widened(x), window, _lowest(x)).max(-2), window)
+    taps = _taps(name, x.shape, attrs)
+    return taps.shaped(taps.covered(x).max(2), taps.window.output)
 
 
 def _max_grad(name: str, x: Array, y: Array, grad: Array, **attrs: Any) -> Array:
-    _pooled_dims(name, x.shape, attrs, orig_output=y.shape, grad=grad.shape)
-    window = pool_window(name, x.shape, attrs)
-    won = _winners(x, window) == np.arange(math.prod(window.size))[:, None]
-    return _folded(np.where(won, to_channels_last(widened(grad), window)[..., None, :], 0), window)
+    taps = _taps(name, x.shape, attrs)
+    batch, channels = taps.window.batch_and_channels(x.shape)
+    if not y.shape == grad.shape == taps.window.image_dims(batch, taps.window.output, channels):
+        raise ValueError("The output or its gradient does not suit the input.")
+    totals = np.bincount(taps.winners(x).ravel(), taps.flat(widened(grad)).ravel(), x.size)
+    return taps.shaped(totals.reshape(taps.flat(x).shape), taps.window.input)
 
 
 def _max_grad_grad(name: str, x: Array, y: Array, grad: Array, **attrs: Any) -> Array:
-    return _at_winners(grad, x, pool_window(name, x.shape, attrs))
+    taps = _taps(name, x.shape, attrs)
+    return taps.shaped(taps.flat(grad).take(taps.winners(x)), taps.window.output)
 
 
 def _avg(name: str, x: Array, **attrs: Any) -> Array:
-    window = pool_window(name, x.shape, attrs)
-    totals = _candidates(widened(x), window, 0).sum(-2)
-    return from_channels_last(totals / _inside(window).sum(-2, totals.dtype), window)
+    taps = _taps(name, x.shape, attrs)
+    totals = taps.covered(x).sum(2, where=taps.inside)
+    return taps.shaped(totals / taps.inside.sum(1, totals.dtype), taps.window.output)
 
 
 def _avg_grad(name: str, shape: Array, grad: Array, **attrs: Any) -> Array:
-    dims = _avg_grad_shape(
-        name, spec_of(shape, dtypes.int32), Spec(dtypes.float32, grad.shape), **attrs
-    )
-    window = pool_window(name, dims, attrs)
-    grad, inside = to_channels_last(widened(grad), window), _inside(window)
-    shares = grad / inside.sum(-2, grad.dtype)
-    return _folded(shares[..., None, :].repeat(inside.shape[-2], -2), window)
+    taps = _taps(name, as_shape(elements(shape), name), attrs)
+    batch, channels = taps.window.batch_and_channels(shape.tolist())
+    if grad.shape != taps.window.image_dims(batch, taps.window.output, channels):
+        raise ValueError("The gradient does not suit the input.")
+    shares = taps.flat(widened(grad)) / taps.inside.sum(1)
+    totals = np.zeros((batch, math.prod(taps.window.input), channels))
+    np.add.at(totals, (slice(None), taps.pixels), np.where(taps.inside, shares[:, :, None], 0))
+    return taps.shaped(totals, taps.window.input)
 
 
 def _explicit_2d(
@@ -164,12 +182,8 @@ def _define(
     head: str, attributes: Callable[..., None], kernel: Callable[..., Array], **types: Any
 ) -> Op:
     """Defines an op whose attributes are the keywords of `attributes`."""
-    if kernel is _max_grad_grad:
-        op = Op(Kind.HOST, f"{head} -> output: T", attributes, **types)
-    else:
-        op = Op(
-            Kind.CORE, f"{head} -> output: T", attributes, compiled_from=_COMPILED_FROM, **types
-        )
+    kind = Kind.HOST if kernel is _max_grad_grad else Kind.CORE
+    op = Op(kind, f"{head} -> output: T", attributes, compiled_from=_COMPILED_FROM, **types)
     op.kernel(partial(kernel, op.name))
     op.shape(partial(_RULES[kernel], op.name))
     return op
@@ -236,7 +250,12 @@ _avg_gradients(avg_pool, avg_pool_grad)
 _avg_gradients(avg_pool3d, avg_pool3d_grad)
 
 
-@host_op("MaxPoolWithArgmax(input: T) -> output: T, argmax: Targmax", T=REALS, Targmax=INDEX)
+@host_op(
+    "MaxPoolWithArgmax(input: T) -> output: T, argmax: Targmax",
+    compiled_from=_COMPILED_FROM,
+    T=REALS,
+    Targmax=INDEX,
+)
 def max_pool_with_argmax(
     x: Array,
     *,
@@ -248,10 +267,9 @@ def max_pool_with_argmax(
 ) -> tuple[Array, Array]:
     """The maxima, and their positions in the flattened image or batch."""
     attrs = {"ksize": ksize, "strides": strides, "padding": padding, "data_format": "NHWC"}
-    window = pool_window("MaxPoolWithArgmax", x.shape, attrs)
-    numbered = x.shape if include_batch_in_index else x.shape[1:]
-    positions = np.broadcast_to(np.arange(math.prod(numbered)).reshape(numbered), x.shape)
-    return _at_winners(x, x, window), _at_winners(positions, x, window)
+    taps = _taps("MaxPoolWithArgmax", x.shape, attrs)
+    winners = taps.shaped(taps.winners(x), taps.window.output)
+    return x.take(winners), winners if include_batch_in_index else winners % math.prod(x.shape[1:])
 
 
 @max_pool_with_argmax.shape

@@ -268,7 +268,7 @@ def _read_and_skip_shape(handle: Spec, alg: Spec, delta: Spec) -> Dims:
 def _shuffled(x: Array, position: Callable[[int], Position]) -> Array:
     if x.size <= 1 or len(x) <= 1:
         return x
-    return x[philox.permutation(position((len(x) + 2) // 4), len(x))]
+    return x.take(philox.permutation(position((len(x) + 2) // 4), len(x)), 0)
 
 
 @random_op("RandomShuffle(value: T) -> output: T", T=ALL)

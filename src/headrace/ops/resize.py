@@ -20,6 +20,7 @@ from headrace.ops.images import (
     as_float,
     blend,
     clamped,
+    compiled_op,
     count_to,
     height_and_width,
     image_dims,
@@ -201,7 +202,7 @@ _FILTERS: dict[str, tuple[float, Callable[[Tensor], Tensor]]] = {
 }
 
 
-@composite_op(
+@compiled_op(
     "ScaleAndTranslate(images: T, size: int32, scale: float32, translation: float32) "
     "-> resized_images: float32",
     T=REALS,

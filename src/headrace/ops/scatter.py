@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -167,7 +168,11 @@ def combined(combine: np.ufunc, empty: Any, data: Array, ids: Array, count: Any)
     rows = ids[kept]
     check_indices(rows, int(count), "An unsorted segment reduction")
     result = np.full((int(count), *data.shape[ids.ndim :]), empty, data.dtype)
-    combine.at(result, rows, data[kept])
+    # NumPy is many times quicker with single elements than with slices.
+    width = math.prod(result.shape[1:])
+    places = np.add.outer(rows.astype(np.intp) * width, np.arange(width))
+    data = data if len(rows) == ids.size else data[kept]
+    combine.at(result.reshape(-1), places.ravel(), data.ravel())
     return result
 
 

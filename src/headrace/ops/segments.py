@@ -55,7 +55,8 @@ def _sorted_op(
 
 
 def _means(data: Array, starts: Array) -> Array:
-    counts = np.diff(starts, append=len(data)).reshape(-1, *[1] * (data.ndim - 1))
+    counts = np.concatenate([starts[1:], [len(data)]]) - starts
+    counts = counts.reshape(-1, *[1] * (data.ndim - 1))
     totals = np.add.reduceat(data, starts)
     if numerics.is_exact(data):
         return numerics.truncate_div(totals, counts.astype(totals.dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from headrace.ops import (
     slicing,
 )
 from headrace.ops.broadcasting import conjugate
-from headrace.ops.matrices import each_matrix, square_dims
+from headrace.ops.matrices import batched, each_matrix, square_dims
 from headrace.ops.numerics import widened
 
 _SYSTEM = "(matrix: T, rhs: T) -> output: T"
@@ -67,7 +68,7 @@ def _by_matrix(by_rhs: Tensor, x: Tensor, adjoint: bool) -> Tensor:
 
 @host_op("MatrixInverse(input: T) -> output: T", T=INEXACT)
 def matrix_inverse(a: Array, *, adjoint: bool = False) -> Array:
-    return np.linalg.inv(_oriented(a, adjoint))
+    return batched(np.linalg.inv, _oriented(a, adjoint))
 
 
 matrix_inverse.shape(lambda a, adjoint: square_dims(a, "MatrixInverse"))
@@ -80,7 +81,7 @@ def _matrix_inverse_gradient(grad: Tensor, y: Tensor, a: Tensor, *, adjoint: boo
 
 @host_op("MatrixSolve" + _SYSTEM, T=INEXACT)
 def matrix_solve(a: Array, rhs: Array, *, adjoint: bool = False) -> Array:
-    return np.linalg.solve(_oriented(a, adjoint), widened(rhs))
+    return batched(np.linalg.solve, _oriented(a, adjoint), rhs)
 
 
 matrix_solve.shape(lambda a, rhs, adjoint: _square_solution_dims("MatrixSolve", a, rhs, False))
@@ -99,7 +100,7 @@ def matrix_triangular_solve(
 ) -> Array:
     """Reads only one triangle of the matrix."""
     a, rhs, lower = _oriented(a, adjoint), widened(rhs), lower != adjoint
-    batch, count = np.broadcast_shapes(a.shape[:-2], rhs.shape[:-2]), a.shape[-1]
+    batch, count = broadcast_dims("", a.shape[:-2], rhs.shape[:-2]) or (), a.shape[-1]
     x = np.empty(batch + rhs.shape[-2:], a.dtype)
     if math.prod(batch) <= 2 * count:
         from scipy.linalg import get_blas_funcs
@@ -148,15 +149,19 @@ def banded_triangular_solve(
 @host_op("MatrixSolveLs(matrix: T, rhs: T, l2_regularizer: float64) -> output: T", T=INEXACT)
 def matrix_solve_ls(a: Array, rhs: Array, penalty: Array, *, fast: bool = True) -> Array:
     """Least squares. `fast` solves the normal equations; otherwise the penalty does not apply."""
-    a, rhs, (rows, columns) = widened(a), widened(rhs), a.shape[-2:]
     if penalty < 0:
         raise InvalidArgumentError(f"MatrixSolveLs's l2_regularizer is negative: {penalty}.")
-    if not fast:
-        return np.linalg.pinv(a, max(rows, columns) * np.finfo(a.dtype).eps) @ rhs
-    ridge, back = penalty * np.eye(min(rows, columns)), a.mT.conj()
-    if rows >= columns:
-        return np.linalg.solve(back @ a + ridge, back @ rhs)
-    return back @ np.linalg.solve(a @ back + ridge, rhs)
+    rows, columns = a.shape[-2:]
+
+    def solve(a: Array, rhs: Array) -> Array:
+        if not fast:
+            return np.linalg.pinv(a, max(rows, columns) * np.finfo(a.dtype).eps) @ rhs
+        ridge, back = penalty * np.eye(min(rows, columns)), a.mT.conj()
+        if rows >= columns:
+            return np.linalg.solve(back @ a + ridge, back @ rhs)
+        return back @ np.linalg.solve(a @ back + ridge, rhs)
+
+    return batched(solve, a, rhs)
 
 
 @matrix_solve_ls.shape
@@ -201,15 +206,23 @@ def tridiagonal_solve(
 
     Pivoting is always used: `partial_pivoting=False` only offers to trade accuracy for speed.
     """
-    from scipy.linalg import solve_banded
+    from scipy.linalg import get_lapack_funcs
 
     def solve(bands: Array, rhs: Array) -> Any:
-        by_column = np.stack([np.roll(bands[0], 1), bands[1], np.roll(bands[2], -1)])
-        try:
-            return solve_banded((1, 1), by_column, rhs, check_finite=False)
-        except np.linalg.LinAlgError:
-            return np.nan
+        """A batch is one long system, in which nothing links the parts."""
+        upper, main, lower = bands.reshape(-1, 3, bands.shape[-1]).swapaxes(0, 1).copy()
+        upper[:, -1] = lower[:, 0] = 0
+        # LAPACK wants one element off the diagonal even for a single equation.
+        cut = int(main.size > 1)
+        diagonals = lower.ravel()[cut:], main.ravel(), upper.ravel()[: main.size - cut]
+        *_, x, singular = get_lapack_funcs("gtsv", (rhs,))(*diagonals, rhs.reshape(main.size, -1))
+        return np.nan if singular else x.reshape(rhs.shape)
 
+    if not rhs.size:
+        return rhs
+    # A part that fails spoils the others.
+    if np.isfinite(x := solve(bands, rhs)).all():
+        return x
     return each_matrix(solve, np.empty_like(rhs), bands, rhs)
 
 
@@ -269,7 +282,7 @@ def _tridiagonal_mat_mul_shape(upper: Spec, main: Spec, lower: Spec, rhs: Spec) 
 
 @host_op("MatrixDeterminant(input: T) -> output: T", T=INEXACT)
 def matrix_determinant(a: Array) -> Array:
-    return np.linalg.det(widened(a))
+    return batched(np.linalg.det, a)
 
 
 @matrix_determinant.shape
@@ -285,7 +298,7 @@ def _determinant_gradient(grad: Tensor, y: Tensor, a: Tensor) -> Tensor:
 
 @host_op("LogMatrixDeterminant(input: T) -> sign: T, log_abs_determinant: T", T=INEXACT)
 def log_matrix_determinant(a: Array) -> tuple[Array, Array]:
-    return np.linalg.slogdet(widened(a))
+    return batched(np.linalg.slogdet, a)
 
 
 log_matrix_determinant.shape(lambda a: (_determinant_shape(a),) * 2)
@@ -301,28 +314,46 @@ def _log_determinant_gradient(grads: Any, results: Any, a: Tensor) -> Tensor:
     return scale[..., None, None] * matrix_inverse(a, adjoint=True)
 
 
-def _matrix_function(scipy_name: str, a: Array) -> Array:
+def _by_eigenvalues(function: np.ufunc, a: Array) -> tuple[Array, Array]:
+    """A function whose cut is the negative axis, and for which matrices the result is precise."""
+    values, vectors = np.linalg.eig(a.astype(np.promote_types(a.dtype, np.float64)))
+    inverse = np.linalg.inv(vectors)
+    result = (vectors * function(values)[..., None, :]) @ inverse
+    # The vectors have length 1, so their inverse says how much they magnify errors.
+    clear = (abs(inverse) < 100) & (values.real > -0.99 * abs(values))[..., None]
+    return result if np.iscomplexobj(a) else result.real, clear.all((-2, -1))
+
+
+def _matrix_function(function: np.ufunc, a: Array) -> Array:
+    """By eigenvalues where they serve, and else by SciPy's routine, which is far slower."""
+    try:
+        result, done = batched(partial(_by_eigenvalues, function), a)
+    except np.linalg.LinAlgError:
+        result, done = np.empty_like(a), np.zeros(a.shape[:-2], bool)
+    if done.all():
+        return result
     import scipy.linalg
 
     def apply(matrix: Array) -> Any:
         if not np.isfinite(matrix).all():
             return np.nan
         with warnings.catch_warnings(action="ignore"):
-            result = getattr(scipy.linalg, scipy_name)(matrix)
+            result = getattr(scipy.linalg, f"{function.__name__}m")(matrix)
         return result if np.iscomplexobj(a) else np.where(result.imag == 0, result.real, np.nan)
 
-    return each_matrix(apply, np.empty_like(a), widened(a))
+    result[~done] = each_matrix(apply, result[~done], widened(a[~done]))
+    return result
 
 
 @host_op("MatrixLogarithm(input: T) -> output: T", T=COMPLEX)
 def matrix_logarithm(a: Array) -> Array:
-    return _matrix_function("logm", a)
+    return _matrix_function(np.log, a)
 
 
 @host_op("MatrixSquareRoot(input: T) -> output: T", T=INEXACT)
 def matrix_square_root(a: Array) -> Array:
     """The principal root. A real matrix that has no real one gives NaN."""
-    return _matrix_function("sqrtm", a)
+    return _matrix_function(np.sqrt, a)
 
 
 matrix_logarithm.shape(lambda a: square_dims(a, "MatrixLogarithm"))

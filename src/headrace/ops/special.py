@@ -14,7 +14,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, INEXACT, INTEGERS, NUMBERS, DType
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import Kind, Op, host_op
+from headrace.core.op import LARGE, Kind, Op, host_op
 from headrace.core.registry import OPS
 from headrace.core.spec import Array, Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
@@ -29,16 +29,21 @@ from headrace.ops.broadcasting import (
     elementwise_op,
     unary,
 )
-from headrace.ops.numerics import scipy_special
+from headrace.ops.numerics import scipy_special, upper_gamma
 
 _WIDE_FLOATS = FLOATS - dtypes.HALVES
+# By the size of a float, the steps and weights of a central difference that is precise enough.
+_DIFFERENCES = {
+    4: ((1e-4, -1e-4), np.divide([1, -1], 2e-4)),
+    8: ((1e-3, -1e-3, 2e-3, -2e-3), np.divide([8, -8, -1, 1], 12e-3)),
+}
 _host_binary = partial(binary, kind=Kind.HOST)
 
 
 def _special(name: str, kernel: str | Callable[[Array], Array], rule: Partial) -> ElementwiseOp:
     """Defines a function of one float from its kernel, or its name in SciPy."""
     kernel = scipy_special(kernel) if isinstance(kernel, str) else kernel
-    return unary(name, kernel, FLOATS, rule, kind=Kind.HOST)
+    return unary(name, kernel, FLOATS, rule, kind=Kind.HOST, compiled_from=LARGE)
 
 
 def _over(y: Tensor, x: Tensor, limit: float) -> Tensor:
@@ -83,9 +88,9 @@ def _polygamma(order: Array, x: Array) -> Array:
     return np.where(order == np.floor(order), scipy_special("polygamma")(order, x), np.nan)
 
 
-def _for_positive(name: str) -> Callable[[Array, Array], Array]:
-    """SciPy's function, without the limit that it takes as the first argument goes to 0."""
-    return lambda a, x: np.where(a == 0, np.nan, scipy_special(name)(a, x))
+def _for_positive(function: Callable[..., Array]) -> Callable[[Array, Array], Array]:
+    """The function, without the limit that SciPy takes as the first argument goes to 0."""
+    return lambda a, x: np.where(a == 0, np.nan, function(a, x))
 
 
 def _igamma_by_a(g: Tensor, z: Tensor, a: Tensor, x: Tensor) -> Tensor:
@@ -113,11 +118,16 @@ zeta: Op = _host_binary(
     inputs="x: T, q: T",
 )
 igamma = _host_binary(
-    "Igamma", _for_positive("gammainc"), FLOATS, _igamma_by_a, _igamma_by_x, inputs="a: T, x: T"
+    "Igamma",
+    _for_positive(scipy_special("gammainc")),
+    FLOATS,
+    _igamma_by_a,
+    _igamma_by_x,
+    inputs="a: T, x: T",
 )
 igammac = _host_binary(
     "Igammac",
-    _for_positive("gammaincc"),
+    _for_positive(upper_gamma),
     FLOATS,
     lambda g, *values: _igamma_by_a(-g, *values),
     lambda g, *values: _igamma_by_x(-g, *values),
@@ -125,18 +135,21 @@ igammac = _host_binary(
 )
 
 
-@elementwise_op("IgammaGradA(a: T, x: T) -> z: T", Kind.HOST, T=_WIDE_FLOATS)
-def igamma_grad_a(a: Array, x: Array) -> Array:
-    """The derivative of Igamma in a, as a fourth-order difference of the smaller tail."""
-    a, x = a.astype(np.float64), x.astype(np.float64)
-    step = 1e-3 * np.minimum(a, np.sqrt(a))
+def igamma_slope(a: Array, x: Array) -> Array:
+    """The derivative of Igamma in a, as a difference of the upper tail where that is thin."""
+    steps, weights = _DIFFERENCES[x.itemsize]
+    a, x = np.broadcast_arrays(a.astype(np.float64), x.astype(np.float64))
+    unit = np.minimum(a, np.sqrt(a))[..., None]
+    moved, thin = a[..., None] + unit * steps, x > np.where(a < 0.05, a, a + unit[..., 0] + 1)
+    tails = np.empty(moved.shape)
+    tails[~thin] = scipy_special("gammainc")(moved[~thin], x[~thin, None])
+    tails[thin] = -scipy_special("gammaincc")(moved[thin], x[thin, None])
+    return np.einsum("...i,i", tails / unit, weights)
 
-    def tail(steps: int) -> Array:
-        moved = a + steps * step
-        lower, upper = scipy_special("gammainc")(moved, x), scipy_special("gammaincc")(moved, x)
-        return np.where(x < a, lower, -upper)
 
-    return (8 * (tail(1) - tail(-1)) - (tail(2) - tail(-2))) / (12 * step)
+igamma_grad_a = ElementwiseOp(
+    Kind.HOST, "IgammaGradA(a: T, x: T) -> z: T", igamma_slope, T=_WIDE_FLOATS
+)
 
 
 @elementwise_op("Betainc(a: T, b: T, x: T) -> z: T", Kind.HOST, T=_WIDE_FLOATS)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,55 +18,104 @@ _TYPES = frozenset({dtypes.float16, dtypes.float32})
 _COMMON = "boxes: T, scores: T, max_output_size: int32"
 _THRESHOLDS = "iou_threshold: T_threshold, score_threshold: T_threshold"
 
-# Gives the overlaps of one box with others, from their numbers.
-Overlap = Callable[[int, Array], Array]
+# From the numbers of some boxes and of others, gives a row of overlaps for each of the first.
+Overlap = Callable[[Any, Array], Array]
+# So many boxes are compared with each other at once, and one integer holds a bit for each.
+_BITS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+_AT_ONCE = len(_BITS)
 
 
-def _iou(boxes: Array) -> Overlap:
-    """Intersection over union, of boxes given by any two opposite corners."""
-    corners = boxes.astype(np.float32).T.reshape(2, 2, -1)
-    low, high = corners.min(0), corners.max(0)
-    areas = (high - low).prod(0)
+def _extents(boxes: Array) -> Array:
+    """Along the first axis: minus the top and the left, the bottom, the right, and the area.
 
-    def overlap(one: int, others: Array) -> Array:
-        sides = np.minimum(high[:, others], high[:, one, None])
-        sides -= np.maximum(low[:, others], low[:, one, None])
-        shared = np.maximum(sides, 0).prod(0)
-        return np.where(shared > 0, shared / (areas[one] + areas[others] - shared), 0)
-
-    return overlap
+    A box is any two opposite corners, along the last axis. The other axes come reversed.
+    """
+    corners, extents = boxes.T.astype(np.float32), np.empty((5, *boxes.shape[-2::-1]), np.float32)
+    np.negative(np.minimum(corners[:2], corners[2:]), extents[:2])
+    np.maximum(corners[:2], corners[2:], out=extents[2:4])
+    np.multiply(extents[0] + extents[2], extents[1] + extents[3], extents[4])
+    return extents
 
 
-def _select(
-    overlap: Overlap, scores: Array, most: Any, limit: Any, floor: Any, sigma: Any = 0
+def _iou(a: Array, b: Array) -> Array:
+    """Intersection over union, from extents that broadcast. It is NaN if both are empty."""
+    inner = np.minimum(a[:4], b[:4])
+    sides = np.maximum(inner[:2] + inner[2:], 0)
+    shared = sides[0] * sides[1]
+    return shared / (a[4] + b[4] - shared)
+
+
+def _best_first(scores: Array, floor: Any) -> Iterator[Array]:
+    """The boxes that score above the floor, in ever longer runs, since few tend to be needed."""
+    left, size = (scores > floor).nonzero()[0], 4 * _AT_ONCE
+    while len(left):
+        own = scores[left]
+        run, left = left, left[:0]
+        if len(own) > size:
+            chosen = own >= np.partition(own, -size)[-size]
+            run, left, own, size = run[chosen], run[~chosen], own[chosen], 4 * size
+        yield run[(-own).argsort(kind="stable")]
+
+
+def _survivors(overlap: Overlap, scores: Array, limit: Any, floor: Any) -> Iterator[int]:
+    kept: list[int] = []
+    for run in _best_first(scores.astype(np.float32, copy=False), floor):
+        applied = 0
+        while len(run):
+            if better := kept[applied : applied + _AT_ONCE]:
+                run, applied = run[~(overlap(better, run) > limit).any(0)], applied + len(better)
+                continue
+            head, run, gone = run[:_AT_ONCE], run[_AT_ONCE:], 0
+            clashes = (overlap(head, head) > limit).dot(_BITS[: len(head)]).tolist()
+            for place, box in enumerate(head.tolist()):
+                if not gone >> place & 1:
+                    gone |= clashes[place]
+                    kept.append(box)
+                    yield box
+
+
+def _softly(
+    extents: Array, scores: Array, most: int, floor: Array, sigma: Array
 ) -> tuple[list[int], list[float]]:
-    """The boxes kept and their scores. With a sigma, overlap lowers a score instead."""
+    """The boxes kept and their scores, where overlap lowers a score in place of removing it."""
     left = np.flatnonzero(scores > floor)
-    scores = scores[left].astype(np.float32)
+    scores, rate = scores[left].astype(np.float32), -0.5 / np.float32(sigma)
     kept: list[int] = []
     kept_scores: list[float] = []
     while len(left) and len(kept) < most:
         best = scores.argmax()
         kept.append(left[best])
         kept_scores.append(scores[best])
-        overlaps = overlap(left[best], left)
-        if sigma > 0:
-            scores = scores * np.exp(-0.5 / np.float32(sigma) * overlaps * overlaps)
-        stays = scores > floor if sigma > 0 else ~(overlaps > limit)
+        overlaps = np.fmax(_iou(extents[:, left[best], None], extents.take(left, 1)), 0)
+        scores = scores * np.exp(rate * overlaps * overlaps)
+        stays = scores > floor
         stays[best] = False
         left, scores = left[stays], scores[stays]
     return kept, kept_scores
 
 
-def _select_boxes(
-    boxes: Array, scores: Array, most: Any, limit: Array, floor: Any = -np.inf, sigma: Any = 0
-) -> tuple[list[int], list[float]]:
-    if not 0 <= limit <= 1 or sigma < 0:
+def _check_limits(limit: Array, sigma: Any = 0) -> None:
+    if not 0 <= float(limit) <= 1 or float(sigma) < 0:
         raise InvalidArgumentError(
             "Non-max suppression needs an iou_threshold in [0, 1] and a soft_nms_sigma of 0 or "
             f"more, but has {limit} and {sigma}."
         )
-    return _select(_iou(boxes), scores, most, limit, floor, sigma)
+
+
+def _select_boxes(
+    boxes: Array, scores: Array, most: Array, limit: Array, floor: Any = -np.inf, sigma: Any = 0
+) -> tuple[list[int], Any]:
+    """The boxes kept, and their scores."""
+    _check_limits(limit, sigma)
+    extents = _extents(boxes)
+    if float(sigma) > 0:
+        return _softly(extents, scores, int(most), floor, sigma)
+
+    def overlap(some: Any, others: Array) -> Array:
+        return _iou(extents.take(some, 1)[..., None], extents.take(others, 1)[:, None])
+
+    kept = list(islice(_survivors(overlap, scores, limit, floor), int(most)))
+    return kept, scores.take(kept).tolist()
 
 
 def _padded(values: list[Any], length: Any) -> list[Any]:
@@ -150,9 +200,12 @@ def _scored_shape(*inputs: Spec, pad_to_max_output_size: bool) -> tuple[Dims, ..
     "NonMaxSuppressionWithOverlaps(overlaps: float32, scores: float32, max_output_size: int32, "
     "overlap_threshold: float32, score_threshold: float32) -> selected_indices: int32"
 )
-def non_max_suppression_with_overlaps(overlaps: Array, *inputs: Array) -> list[int]:
+def non_max_suppression_with_overlaps(
+    overlaps: Array, scores: Array, most: Array, *limits: Array
+) -> list[int]:
     """Takes the overlap of each pair from a matrix."""
-    return _select(lambda one, others: overlaps[others, one], *inputs)[0]
+    kept = _survivors(lambda some, others: overlaps[others[:, None], some].T, scores, *limits)
+    return list(islice(kept, int(most)))
 
 
 @non_max_suppression_with_overlaps.without_gradient().shape
@@ -171,23 +224,43 @@ def combined_non_max_suppression(
     scores: Array,
     per_class: Array,
     total: Array,
-    *limits: Array,
+    limit: Array,
+    floor: Array,
+    *,
     pad_per_class: bool = False,
     clip_boxes: bool = True,
 ) -> tuple[Array, ...]:
-    """For each image, the best of what suppression keeps within each class."""
-    batch, count, classes = scores.shape
-    room = min(int(total), int(per_class) * classes) if pad_per_class else int(total)
-    boxes = np.broadcast_to(boxes, (batch, count, classes, 4))
-    rows, found = np.zeros((batch, room, 6), np.float32), np.zeros(batch, np.int32)
-    for image in range(batch):
-        detections = []
-        for label in range(classes):
-            own = boxes[image, :, label]
-            kept, values = _select_boxes(own, scores[image, :, label], per_class, *limits)
-            detections += [(*own[box], s, label) for box, s in zip(kept, values, strict=True)]
-        best = sorted(detections, key=lambda row: -row[4])[:room]
-        rows[image, : len(best)], found[image] = np.reshape(best, (-1, 6)), len(best)
+    """For each image, the best of what suppression keeps within each class.
+
+    Each step takes the best that is left in every image, so no class goes further than it has to.
+    """
+    _check_limits(limit)
+    batch, _, classes = scores.shape
+    most = min(int(total), int(per_class) * classes)
+    rows = np.zeros((batch, most if pad_per_class else int(total), 6), np.float32)
+    found, taken = np.zeros(batch, np.int32), np.zeros((batch, classes), int)
+    extents = _extents(boxes.transpose(1, 2, 0, 3))
+    left = np.where(scores > floor, scores, np.float32("-inf")).mT.copy()
+    leaders, images = left.max(2, initial=-np.inf), np.arange(batch)
+    for place in range(most):
+        if not len(images := images[leaders[images].max(1) > -np.inf]):
+            break
+        labels = leaders[images].argmax(1)
+        rivals, variants, each = (
+            left[images, labels],
+            labels % boxes.shape[2],
+            np.arange(len(images)),
+        )
+        best, own = rivals.argmax(1), extents[:, images, variants]
+        rows[images, place, :4] = boxes[images, best, variants]
+        rows[images, place, 4:] = np.transpose([rivals[each, best], labels])
+        found[images] = place + 1
+        taken[images, labels] += 1
+        gone = (_iou(own[:, each, best, None], own) > limit) | (
+            taken[images, labels, None] >= per_class
+        )
+        rivals[gone] = rivals[each, best] = -np.inf
+        left[images, labels], leaders[images, labels] = rivals, rivals.max(1)
     corners = rows[..., :4].clip(0, 1) if clip_boxes else rows[..., :4]
     return corners, rows[..., 4], rows[..., 5], found
 

@@ -20,6 +20,7 @@ from headrace.ops.images import (
     as_float,
     blend,
     clamped,
+    compiled_op,
     count_to,
     height_and_width,
     image_dims,
@@ -64,7 +65,7 @@ def _nearest(read: Reader, y: Tensor, x: Tensor) -> Tensor:
 _METHODS = {"bilinear": _bilinear, "nearest": _nearest}
 
 
-@composite_op(
+@compiled_op(
     "CropAndResize(image: T, boxes: float32, box_ind: int32, crop_size: int32) -> crops: float32",
     T=REALS,
 )
@@ -117,7 +118,7 @@ _FILL_MODES = {"REFLECT": _reflected, "WRAP": _wrapped, "NEAREST": lambda place,
 _PROJECTION = "images: dtype, transforms: float32, output_shape: int32"
 
 
-@composite_op(
+@compiled_op(
     f"ImageProjectiveTransformV3({_PROJECTION}, fill_value: float32) -> transformed_images: dtype",
     dtype=REALS,
 )

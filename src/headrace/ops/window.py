@@ -161,11 +161,11 @@ def from_channels_last(images: Array, window: Window) -> Array:
     return np.moveaxis(images, -1, 1) if window.channels_first else images
 
 
-def unfold(images: Array, window: Window, fill: Any = 0) -> Array:
+def unfold(images: Array, window: Window) -> Array:
     """A view of what each window covers, with axes (batch, *output, *size, channels)."""
     images = to_channels_last(images, window)
     if any(window.before + window.after):
-        padded, inside = _padded(len(images), images.shape[-1], window, fill, images.dtype)
+        padded, inside = _padded(len(images), images.shape[-1], window, images.dtype)
         inside[...] = images
         images = padded
     return _windows(images, window)
@@ -173,7 +173,7 @@ def unfold(images: Array, window: Window, fill: Any = 0) -> Array:
 
 def fold(patches: Array, window: Window) -> Array:
     """The transpose of `unfold`: adds what each window holds to the positions that it covers."""
-    padded, inside = _padded(len(patches), patches.shape[-1], window, 0, patches.dtype)
+    padded, inside = _padded(len(patches), patches.shape[-1], window, patches.dtype)
     covered = _windows(padded, window)
     # Windows overlap, but no two have the same position at the same offset.
     for offset in np.ndindex(*window.size):
@@ -181,12 +181,10 @@ def fold(patches: Array, window: Window) -> Array:
     return from_channels_last(inside, window)
 
 
-def _padded(
-    batch: int, channels: int, window: Window, fill: Any, dtype: Any
-) -> tuple[Array, Array]:
-    """A filled array with room for the padding, and a view of it without."""
+def _padded(batch: int, channels: int, window: Window, dtype: Any) -> tuple[Array, Array]:
+    """Zeros with room for the padding, and a view of them without."""
     spatial = map(sum, zip(window.before, window.input, window.after, strict=True))
-    padded = np.full((batch, *spatial, channels), fill, dtype)
+    padded = np.zeros((batch, *spatial, channels), dtype)
     inside = (slice(a, a + n) for a, n in zip(window.before, window.input, strict=True))
     return padded, padded[:, *inside]
 

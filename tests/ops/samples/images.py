@@ -15,6 +15,8 @@ SCORED = {
     "scores": uniform(12),
     "max_output_size": 9,
 }
+SPOTS = np.hstack([CORNERS, CORNERS]).repeat(150, 0) + integers(1800, 4) / np.float32(30)
+CROWD = {"boxes": np.float32(SPOTS), "scores": uniform(1800).round(2), "max_output_size": 1800}
 LIMITS = {"iou_threshold": 0.4, "score_threshold": 0.2}
 DETECTIONS = {"scores": uniform(2, 12, 3), "max_output_size_per_class": 2, "max_total_size": 8}
 CROPS = {"image": normal(2, 4, 5, 2), "boxes": BOXES, "box_ind": [1, 0, 1]}
@@ -117,6 +119,10 @@ SAMPLES = (
     Sample("NonMaxSuppressionV3", **SCORED, **LIMITS),
     Sample("NonMaxSuppressionV3", **SCORED, iou_threshold=1.5, score_threshold=0.0, **BAD),
     Sample("NonMaxSuppressionV3", boxes=BOXES, scores=[1.0], max_output_size=1, **LIMITS, **BAD),
+    Sample("NonMaxSuppressionV3", **CROWD, **LIMITS, about="many runs, with ties and empty boxes"),
+    Sample(
+        "NonMaxSuppressionV3", boxes=normal(0, 4), scores=normal(0), max_output_size=2, **LIMITS
+    ),
     Sample("NonMaxSuppressionV4", **SCORED, **LIMITS, pad_to_max_output_size=True),
     Sample("NonMaxSuppressionV5", **SCORED, **LIMITS, soft_nms_sigma=0.0),
     Sample("NonMaxSuppressionV5", **SCORED, **LIMITS, soft_nms_sigma=0.3),
@@ -136,6 +142,15 @@ SAMPLES = (
         **LIMITS,
         pad_per_class=True,
         clip_boxes=False,
+    ),
+    Sample(
+        "CombinedNonMaxSuppression",
+        boxes=uniform(3, 40, 1, 4),
+        scores=uniform(3, 40, 4) * np.float32([1, 0.1, 0.25])[:, None, None],
+        max_output_size_per_class=9,
+        max_total_size=30,
+        **LIMITS,
+        about="images run out at different steps",
     ),
     Sample(
         "DrawBoundingBoxesV2",

@@ -7,6 +7,7 @@ ALIGNMENTS = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
 SIGNS = "The signs of the vectors are arbitrary. tests/api/test_linalg.py compares what is not."
 NOT_CONJUGATED = "Its complex gradient disagrees with finite differences."
 UNSET = "It leaves garbage in the outputs that it does not compute."
+DEFECTIVE = [[[2, 1], [0, 2]], [[2, 1], [-1, 3]]]
 OPEN_SIZE = {"num_rows": -1, "num_cols": -1}
 
 
@@ -90,6 +91,7 @@ def decompositions(dtype):
     for shape, full in ((2, 4, 3), False), ((2, 3), False), ((3, 3), True):
         yield Sample("Qr", input=regular(*shape, dtype=dtype), full_matrices=full)
     yield Sample("Lu", input=normal(2, 3, 3, dtype=dtype))
+    yield Sample("Lu", input=normal(5, 8, 4, 4, dtype=dtype), tolerance=1e-4, about="all at once")
     a = normal(2, 3, 3, dtype=dtype)
     yield Sample(
         "SelfAdjointEigV2", input=a + a.mT.conj(), compute_v=False, unlike_tensorflow=UNSET
@@ -108,6 +110,16 @@ SAMPLES = (
     Sample("MatrixInverse", input=normal(2, 0, 0), about="empty"),
     Sample("MatrixDeterminant", input=normal(2, 0, 0), about="empty"),
     Sample("MatrixLogarithm", input=regular(2, 3, 3, dtype="complex64")),
+    Sample("MatrixLogarithm", input=np.complex64(DEFECTIVE), about="one lacks eigenvectors"),
+    Sample("MatrixSquareRoot", input=np.float32(DEFECTIVE), about="one lacks eigenvectors"),
+    Sample("TridiagonalSolve", diagonals=[[9.0], [2.0], [9.0]], rhs=[[1.0, 3.0]]),
+    Sample(
+        "TridiagonalSolve",
+        diagonals=np.float32([np.ones((3, 2)), [[1, 1], [4, 4], [1, 1]]]),
+        rhs=normal(2, 2, 1),
+        unlike_tensorflow_gradient="it is NaN",
+        about="one is singular",
+    ),
     Sample("SelfAdjointEigV2", input=definite(2, 3, 3), unlike_tensorflow=SIGNS),
     Sample(
         "Eig", input=np.triu(regular(3, 3)), Tout="complex64", smooth=False, unlike_tensorflow=SIGNS

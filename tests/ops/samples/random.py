@@ -50,7 +50,10 @@ SAMPLES = (
     ),
     Sample("StatelessShuffle", value=normal(11, 2), **PLACE),
     Sample("StatelessShuffle", value=normal(), **PLACE),
+    Sample("StatelessShuffle", value=np.arange(3000), **CARRY, about="all swaps at once"),
+    Sample("StatelessTruncatedNormalV2", shape=[50_001], **PLACE, about="some need a third block"),
     Sample("StatelessMultinomial", logits=normal(3, 5), num_samples=7, **SEED),
+    Sample("StatelessMultinomial", logits=normal(2, 40), num_samples=9, **SEED),
     Sample("StatelessMultinomial", logits=[[0, -np.inf, 1]], num_samples=9, **SEED),
     Sample(
         "StatelessMultinomial", logits=normal(3), num_samples=1, **SEED, raises=InvalidArgumentError

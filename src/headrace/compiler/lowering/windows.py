@@ -9,18 +9,32 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.compiler import ir
-from headrace.compiler.index import Index, ceil_div, flatten, greatest, least, product
+from headrace.compiler.index import (
+    Datum,
+    Index,
+    ceil_div,
+    flatten,
+    greatest,
+    least,
+    product,
+    unflatten,
+)
 from headrace.compiler.ir import Buffer, Expr
-from headrace.compiler.lowering.context import Element, Output, Position, lowers
+from headrace.compiler.lowering.context import Element, Output, Position, Writer, handles, lowers
 from headrace.compiler.lowering.winograd import Pixels, Winograd
 from headrace.compiler.sizes import as_indices
 from headrace.compiler.values import UnsupportedError, Value
 from headrace.core import dtypes
+from headrace.core.dtypes import DType
+from headrace.core.registry import OPS
 from headrace.core.spec import Dims
 from headrace.ops.window import Window, conv_window, pool_window
+
+if TYPE_CHECKING:
+    from headrace.compiler.specialise import Specialiser
 
 
 class Axis(NamedTuple):
@@ -339,32 +353,75 @@ def _pool(out: Output, x: Value, **attrs: Any) -> Element:
     return pool.element(lambda n, where, c: pooled(n, where, c) / _count(pool, where).cast(x.dtype))
 
 
+def _first_maxima(
+    out: Writer, pool: Geometry, x: Value, dims: Position, number: Callable[..., Expr]
+) -> Buffer:
+    """For each window, the least `number(input position, taps)` at which it has its maximum."""
+    largest = pool.pixels(out.define(x.dtype, dims, pool.element(_over_windows(pool, "max", x))))
+
+    def candidate(n: Index, where: Position, c: Index, source: Position, taps: Position) -> Expr:
+        item = pool.pixels(x)(n, source, c)
+        wins = item.equals(largest(n, where, c)) | item.differs(item)
+        return ir.select(wins, number(source, taps), dtypes.int32.max)
+
+    return out.define(dtypes.int32, dims, pool.element(_pooled(pool, "min", candidate)))
+
+
+def _winning_pixels(out: Writer, pool: Geometry, x: Value, dims: Position) -> Buffer:
+    """The place of each window's first maximum in the flattened image."""
+    spatial = [axis.input for axis in pool.axes]
+    return _first_maxima(
+        out, pool, x, dims, lambda source, _: ir.position_of(flatten(source, spatial), dtypes.int32)
+    )
+
+
 @lowers("MaxPoolGrad", "MaxPool3DGrad")
 def _max_pool_gradient(out: Output, x: Value, y: Value, dy: Value, **attrs: Any) -> Element:
     pool = Geometry(pool_window(out.name, x.sizes, attrs))
     if dy.empty:
         return lambda _: ir.Const(out.dtype, 0)
 
-    # As in TensorFlow, the values of y play no part.
-    largest = pool.pixels(out.define(x.dtype, dy.dims, pool.element(_over_windows(pool, "max", x))))
-
     def number(taps: Sequence[Index]) -> Expr:
         return ir.position_of(flatten(taps, pool.sizes), dtypes.int32)
 
-    def candidate(n: Index, where: Position, c: Index, source: Position, taps: Position) -> Expr:
-        item = pool.pixels(x)(n, source, c)
-        wins = item.equals(largest(n, where, c)) | item.differs(item)
-        return ir.select(wins, number(taps), dtypes.int32.max)
-
-    first = pool.pixels(
-        out.define(dtypes.int32, dy.dims, pool.element(_pooled(pool, "min", candidate)))
-    )
+    # As in TensorFlow, the values of y play no part.
+    first = pool.pixels(_first_maxima(out, pool, x, dy.dims, lambda _, taps: number(taps)))
     return _spread(
         pool,
         lambda n, o, c, taps: ir.select(
             first(n, o, c).equals(number(taps)), pool.pixels(dy)(n, o, c), 0
         ),
     )
+
+
+@lowers("MaxPoolGradGrad", "MaxPool3DGradGrad")
+def _at_maxima(out: Output, x: Value, y: Value, given: Value, **attrs: Any) -> Element:
+    pool = Geometry(pool_window(out.name, x.sizes, attrs))
+    spatial, winners = pool.split(x.dims)[1], _winning_pixels(out, pool, x, out.dims)
+
+    def element(position: Position) -> Expr:
+        n, _, c = pool.split(position)
+        pixel = Datum.of(product(spatial), *position, source=winners)
+        return pool.pixels(given)(n, unflatten(pixel, spatial), c)
+
+    return element
+
+
+@handles("MaxPoolWithArgmax")
+def _with_argmax(
+    region: Specialiser, x: Value, *, Targmax: DType, include_batch_in_index: bool, **attrs: Any
+) -> tuple[Value, Value]:
+    y, out = OPS["MaxPool"](x, **attrs), region.writer("MaxPoolWithArgmax")
+    pool = Geometry(pool_window(out.name, x.sizes, attrs | {"data_format": "NHWC"}))
+    wide = OPS["Cast"](x, DstT=dtypes.float32) if x.dtype in dtypes.HALVES else x
+    winners = _winning_pixels(out, pool, wide, y.dims)
+    image = product(x.dims[1:]) if include_batch_in_index else 0
+
+    def element(i: Position) -> Expr:
+        pixel = winners[i].cast(Targmax) * ir.position_of(x.dims[3], Targmax)
+        return pixel + ir.position_of(i[0] * image + i[3], Targmax)
+
+    return y, Value.held_in(out.define(Targmax, y.dims, element), y.sizes)
 
 
 @lowers("AvgPoolGrad", "AvgPool3DGrad")

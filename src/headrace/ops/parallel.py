@@ -1,0 +1,40 @@
+"""Shares a library call on a long batch among threads. Defines no op."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from headrace.core.op import LARGE
+from headrace.core.spec import Array
+from headrace.core.threads import thread_count
+
+
+def in_parallel(function: Callable[..., Any], *arrays: Array, inner: int = 0) -> Any:
+    """`function(*arrays)`, for a function that releases the GIL and gives one array or a tuple.
+
+    The arrays broadcast, and the function treats each position before the last `inner` axes alone.
+    """
+    parts = min(max([x.size for x in arrays]) // LARGE, thread_count())
+    if parts < 2 or (rank := max(x.ndim for x in arrays)) <= inner:
+        return function(*arrays)
+    length = np.broadcast_shapes(*(x.shape[:1] for x in arrays if x.ndim == rank))[0]
+    if (parts := min(parts, length)) < 2:
+        return function(*arrays)
+    from concurrent.futures import ThreadPoolExecutor
+
+    pieces = (
+        np.array_split(x, parts) if x.ndim == rank and len(x) > 1 else [x] * parts for x in arrays
+    )
+    first, *others = (partial(function, *piece) for piece in zip(*pieces, strict=True))
+    with ThreadPoolExecutor(len(others)) as pool:
+        # The context holds NumPy's settings for warnings.
+        futures = [pool.submit(contextvars.copy_context().run, job) for job in others]
+        results = [first(), *(future.result() for future in futures)]
+    if isinstance(results[0], tuple):
+        return tuple(map(np.concatenate, zip(*results, strict=True)))
+    return np.concatenate(results)
