@@ -83,6 +83,15 @@ def test_special_function(name):
     assert_within_ulps(tf.function(lambda x: getattr(tf.raw_ops, name)(x=x))(x).numpy(), exact, 8)
 
 
+def test_expint():
+    """It has a zero near 0.37, so its bound is not in units of the result."""
+    x = arguments(np.float32, 10)
+    exact = np.where((x < 0) | (x == np.inf), np.nan, scipy.special.expi(x.astype(float)))
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(np.float32)
+    np.testing.assert_allclose(tf.function(tf.math.special.expint)(x), rounded, 1e-6, 5e-7)
+
+
 @pytest.mark.parametrize(
     ("name", "oracle", "bound"), [("pow", np.power, 1), ("atan2", np.arctan2, 3)]
 )

@@ -73,7 +73,11 @@ def test_long_ctc_with_sharp_logits(merge, rng):
             ctc_merge_repeated=merge,
         )
         best = tf.raw_ops.CTCBeamSearchDecoder(
-            inputs=logits, sequence_length=lengths, beam_width=30, top_paths=1, merge_repeated=merge
+            inputs=logits,
+            sequence_length=[12, *lengths[1:]],
+            beam_width=30,
+            top_paths=1,
+            merge_repeated=merge,
         )
         return [*loss, *best]
 

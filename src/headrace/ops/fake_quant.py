@@ -10,7 +10,7 @@ from headrace.core.op import Op, composite_op
 from headrace.core.spec import Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import elementwise
-from headrace.ops.images import as_float, clamped
+from headrace.ops.images import as_float, clamped, compiled_op
 from headrace.ops.sizes import unbroadcast
 
 _RANGED = "inputs: float32, min: float32, max: float32"
@@ -82,14 +82,14 @@ def _link(forward: Op, backward: Op) -> tuple[Op, Op]:
 
 
 def _with_tensor_limits(name: str) -> tuple[Op, Op]:
-    @composite_op(f"{name}({_RANGED}) -> outputs: float32")
+    @compiled_op(f"{name}({_RANGED}) -> outputs: float32")
     def forward(
         x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
     ) -> Tensor:
         """Rounds to evenly spaced levels between two limits."""
         return _rounded(x, low, high, num_bits, narrow_range)
 
-    @composite_op(f"{name}Gradient(gradients: float32, {_RANGED}) -> {_BACKPROPS}")
+    @compiled_op(f"{name}Gradient(gradients: float32, {_RANGED}) -> {_BACKPROPS}")
     def backward(
         grad: Tensor,
         x: Tensor,

@@ -187,6 +187,12 @@ def cross(a: Tensor, b: Tensor) -> Tensor:
     return movement.pack([a2 * b3 - a3 * b2, a3 * b1 - a1 * b3, a1 * b2 - a2 * b1], axis=-1)
 
 
+@cross.kernel
+def _cross_kernel(a: Array, b: Array) -> Array:
+    ahead, behind = [1, 2, 0], [2, 0, 1]
+    return a.take(ahead, -1) * b.take(behind, -1) - a.take(behind, -1) * b.take(ahead, -1)
+
+
 @cross.shape
 def _cross_shape(a: Spec, b: Spec) -> Dims | None:
     dims = merge_dims(a.ranked_at_least(1, "Cross's a"), b.dims, "Cross's a and b")

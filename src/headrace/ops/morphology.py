@@ -8,16 +8,15 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.conversion import convert
-from headrace.core.op import composite_op
 from headrace.core.registry import OPS
 from headrace.core.spec import Dims, Spec, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, sizes
-from headrace.ops.images import clamped
+from headrace.ops.images import clamped, compiled_op
 from headrace.ops.window import conv_window
 
 
-@composite_op("Dilation2D(input: T, filter: T) -> output: T", T=dtypes.REALS)
+@compiled_op("Dilation2D(input: T, filter: T) -> output: T", T=dtypes.REALS)
 def dilation_2d(
     images: Tensor,
     weights: Tensor,

@@ -16,6 +16,7 @@ from headrace.core.op import Kind, Op, composite_op
 from headrace.core.spec import UNKNOWN, Array, Dim, Dims, Spec, differ, known, merge_dims
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, movement, padding, reductions, sizes, slicing
+from headrace.ops.images import compiled_op
 
 _FORMATS = {"NHWC": -1, "NCHW": 1, "NDHWC": -1, "NCDHW": 1}
 
@@ -232,7 +233,7 @@ def _neighbourhood_sums(x: Tensor, radius: int) -> Tensor:
     return reduce(elementwise.add, shifts)
 
 
-@composite_op("LRN(input: T) -> output: T", T=FLOATS)
+@compiled_op("LRN(input: T) -> output: T", T=FLOATS)
 def lrn(
     x: Tensor, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:

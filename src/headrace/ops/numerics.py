@@ -57,9 +57,10 @@ def lgamma(x: Array) -> Array:
 
 def upper_gamma(a: Array, x: Array) -> Array:
     """1 - igamma. SciPy's own is far slower, so it is used only where digits would cancel."""
+    least = 0.01 if a.itemsize == 8 else 1e-7
     a, x = a.astype(np.float64), x.astype(np.float64)
     tail = np.asarray(1 - scipy_special("gammainc")(a, x))
-    if (thin := tail < 0.01).any():
+    if (thin := tail < least).any():
         a, x = np.broadcast_arrays(a, x)
         tail[thin] = scipy_special("gammaincc")(a[thin], x[thin])
     return tail

@@ -155,7 +155,7 @@ def _linear_kernel(
     return images
 
 
-@composite_op("ResizeArea(images: T, size: int32) -> resized_images: float32", T=REALS)
+@compiled_op("ResizeArea(images: T, size: int32) -> resized_images: float32", T=REALS)
 def resize_area(images: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     """Each new pixel is the mean of the area that it covers."""
     for along in 1, 2:
@@ -202,7 +202,7 @@ _FILTERS: dict[str, tuple[float, Callable[[Tensor], Tensor]]] = {
 }
 
 
-@compiled_op(
+@composite_op(
     "ScaleAndTranslate(images: T, size: int32, scale: float32, translation: float32) "
     "-> resized_images: float32",
     T=REALS,

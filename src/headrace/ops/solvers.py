@@ -271,6 +271,14 @@ def tridiagonal_mat_mul(upper: Tensor, main: Tensor, lower: Tensor, rhs: Tensor)
     )
 
 
+@tridiagonal_mat_mul.kernel
+def _tridiagonal_mat_mul_kernel(upper: Array, main: Array, lower: Array, rhs: Array) -> Array:
+    result = main.mT * rhs
+    result[..., :-1, :] += upper.mT[..., :-1, :] * rhs[..., 1:, :]
+    result[..., 1:, :] += lower.mT[..., 1:, :] * rhs[..., :-1, :]
+    return result
+
+
 @tridiagonal_mat_mul.shape
 def _tridiagonal_mat_mul_shape(upper: Spec, main: Spec, lower: Spec, rhs: Spec) -> Dims | None:
     dims = rhs.ranked_at_least(2, "TridiagonalMatMul's rhs")

@@ -56,6 +56,10 @@ def _fresnel(index: int) -> Callable[[Array], Array]:
     return lambda x: scipy_special("fresnel")(x)[index]
 
 
+def _expint(x: Array) -> Array:
+    return np.where((x < 0) | (x == np.inf), np.nan, scipy_special("expi")(x))
+
+
 def _trigamma(x: Tensor) -> Tensor:
     return ops.cast_to(polygamma(1, ops.widened(x)), x.dtype)
 
@@ -64,7 +68,7 @@ digamma = _special("Digamma", "psi", lambda g, y, x: g * _trigamma(x))
 erfinv = _special("Erfinv", "erfinv", lambda g, y, x: g * (math.pi**0.5 / 2) * ops.exp(y * y))
 ndtri = _special("Ndtri", "ndtri", lambda g, y, x: g * math.tau**0.5 * ops.exp(y * y / 2))
 dawsn = _special("Dawsn", "dawsn", lambda g, y, x: g * (1 - 2 * x * y))
-expint = _special("Expint", "expi", lambda g, y, x: g * ops.exp(x) / x)
+expint = _special("Expint", _expint, lambda g, y, x: g * ops.exp(x) / x)
 spence = _special("Spence", "spence", lambda g, y, x: g * _over(ops.log(x), 1 - x, limit=-1))
 fresnel_sin = _special("FresnelSin", _fresnel(0), lambda g, y, x: g * ops.sin(math.pi / 2 * x * x))
 fresnel_cos = _special("FresnelCos", _fresnel(1), lambda g, y, x: g * ops.cos(math.pi / 2 * x * x))

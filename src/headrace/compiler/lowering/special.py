@@ -16,9 +16,9 @@ from headrace.compiler.values import UnsupportedError, Value
 from headrace.core import dtypes
 from headrace.ops.numerics import scipy_special
 
-_i0, _i1, _i0e, _i1e, _k0, _k1, _k0e, _k1e, _erfinv = map(
-    scipy_special, ("i0", "i1", "i0e", "i1e", "k0", "k1", "k0e", "k1e", "erfinv")
-)
+_i0, _i1, _i0e, _i1e = map(scipy_special, ("i0", "i1", "i0e", "i1e"))
+_k0, _k1, _k0e, _k1e = map(scipy_special, ("k0", "k1", "k0e", "k1e"))
+_erfinv, _expi = scipy_special("erfinv"), scipy_special("expi")
 
 
 def _of_nearness(function: Callable[[Any], Any], scale: int, high: float = 1) -> Fit:
@@ -45,6 +45,9 @@ _K0_NEAR = _of_square(lambda x: _k0(x) + np.log(x) * _i0(x))
 _K1_NEAR = _of_square(lambda x: x * (_k1(x) - np.log(x) * _i1(x)))
 _ERFINV_NEAR = _of_rarity(lambda x: _erfinv(x) / x, 0, 2)
 _ERFINV_FAR = _of_rarity(lambda x: _erfinv(x) / x, 2, 4)
+_EXPINT_NEAR = Fit(lambda x: _expi(x) - np.log(x), 0, 2)
+_EXPINT_MIDDLE = Fit(lambda t: _expi(1 / t) * np.exp(-1 / t) / t, 1 / 8, 1 / 2)
+_EXPINT_FAR = Fit(lambda t: _expi(1 / t) * np.exp(-1 / t) / t, 1 / 100, 1 / 8)
 
 
 def _bessel_i(order: int, scaled: bool, x: Expr) -> Expr:
@@ -72,6 +75,12 @@ def _inverse_erf(x: Expr) -> Expr:
     return x * select(abs(x).equals(1), math.inf, ratio)
 
 
+def _expint(x: Expr) -> Expr:
+    t, root = 1 / x, exp(0.5 * x)
+    far = root * t * select(x < 8, _EXPINT_MIDDLE(t), _EXPINT_FAR(t)) * root
+    return select(x < 2, _EXPINT_NEAR(x) + log(x), far)
+
+
 _FORMULAS: dict[str, Callable[[Expr], Expr]] = {
     "BesselI0": partial(_bessel_i, 0, False),
     "BesselI0e": partial(_bessel_i, 0, True),
@@ -81,6 +90,7 @@ _FORMULAS: dict[str, Callable[[Expr], Expr]] = {
     "BesselK0e": partial(_bessel_k, 0, True),
     "BesselK1": partial(_bessel_k, 1, False),
     "BesselK1e": partial(_bessel_k, 1, True),
+    "Expint": _expint,
     "Erfinv": _inverse_erf,
 }
 
