@@ -58,6 +58,21 @@ def test_places_of_maxima(batch, include_batch, rng):
     assert_same_result(program)
 
 
+@pytest.mark.parametrize("kind", ["sum", "mean", "max", "min"])
+def test_segments_of_wide_rows(kind, rng):
+    data, ids = rng.standard_normal((LARGE // 8, 2, 5)), np.sort(rng.integers(1, 3000, LARGE // 8))
+    data[ids == ids[0]] = -np.inf
+    assert_same_result(lambda tf: getattr(tf.math, f"segment_{kind}")(data, ids))
+
+
+def test_soft_suppression_of_many_boxes(rng):
+    boxes, scores = rng.random((1500, 4), np.float32), rng.random(1500, np.float32)
+    boxes[:, 2:] = boxes[:, :2] + boxes[:, 2:] / 3
+    assert_same_result(
+        lambda tf: tf.image.non_max_suppression_with_scores(boxes, scores, 900, 0.5, 0.1, 0.5)
+    )
+
+
 @pytest.mark.parametrize("merge", [False, True])
 def test_long_ctc_with_sharp_logits(merge, rng):
     logits, lengths = 9 * rng.standard_normal((90, 4, 6)), [80, 5, 33, 1]

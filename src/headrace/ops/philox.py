@@ -19,6 +19,7 @@ from headrace.core.dtypes import DType
 from headrace.core.registry import OPS
 from headrace.core.spec import Array
 from headrace.core.tensor import Tensor
+from headrace.ops.parallel import in_parallel
 
 LOW = 0xFFFFFFFF
 # The key under which a stateless op's seed is scrambled.
@@ -244,21 +245,27 @@ def permutation(position: Position, count: int) -> Any:
     # Before its own step, a place holds what the last step that chose it had in its place.
     origins = np.arange(count)
     origins[others] = steps
-    while not np.array_equal(origins, further := origins[origins]):
+    while not np.array_equal(origins, further := origins.take(origins)):
         origins = further
     # A step finds in the chosen place what the previous one to choose it left there.
     result = np.append(others, count - 1)
-    chosen, by = np.divmod(np.sort(result * count + np.arange(count)), count)
+    pairs = np.sort(result << 32 | np.arange(count))
+    chosen, by = pairs >> 32, pairs & LOW
     (again,) = (chosen[1:] == chosen[:-1]).nonzero()
     result[by[again + 1]] = origins[by[again]]
     return result
 
 
+def _running_weights(logits: Array) -> Array:
+    weights = logits.astype(np.float64)
+    weights[~np.isfinite(logits)] = -np.inf
+    weights -= weights.max(1, keepdims=True, initial=np.finfo(float).min)
+    return np.exp(weights, weights).cumsum(1, out=weights)
+
+
 def categorical(position: Position, logits: Array, samples: int) -> Array:
     """Classes drawn for each row of logits, of which those that are not finite are never drawn."""
-    logits = np.where(np.isfinite(logits), logits.astype(np.float64), -np.inf)
-    largest = logits.max(1, keepdims=True, initial=-np.finfo(float).max)
-    totals = np.exp(logits - largest).cumsum(1)
+    totals = in_parallel(_running_weights, logits, inner=1)
     points = uniform(ArraySource(position.words, len(logits) * samples), dtypes.float64)
     points = points.reshape(len(logits), samples) * totals[:, -1:]
     if samples * logits.shape[1] <= _FEW:

@@ -13,33 +13,61 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import INDEX, NUMBERS, REALS, DType, as_dtype
 from headrace.core.errors import InvalidArgumentError
-from headrace.core.op import Kind, Op, composite_op, host_op
+from headrace.core.op import LARGE, Kind, Op, composite_op, host_op
+from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, merge_dims
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.ops import creation, elementwise, gather, movement, numerics, scatter, sizes
 from headrace.ops.arguments import scalar_of
 from headrace.ops.broadcasting import conjugate
 
 _UNSORTED = "(data: T, segment_ids: Tindices, num_segments: Tnumsegments) -> output: T"
+# NumPy reduces runs of rows a column at a time, so from this width on a compiled scatter is used.
+_WIDE = 8
+_SCATTERS: dict[np.ufunc, str] = {
+    np.add: "TensorScatterAdd",
+    np.maximum: "TensorScatterMax",
+    np.minimum: "TensorScatterMin",
+}
 _COUNTABLE = INDEX | {dtypes.float32, dtypes.float64}
 
 
-def _sorted_op(
-    name: str, combine: Callable[..., Array], empty: int, allowed: frozenset[DType]
-) -> Op:
-    """Defines the op that gives combine(data, starts) for runs of equal ids, and else `empty`."""
+def _starts(name: str, ids: Array) -> Array:
+    """Where each run of equal ids begins."""
+    steps = np.ones(len(ids), ids.dtype)
+    np.subtract(ids[1:], ids[:-1], steps[1:])
+    if ids[0] < 0 or steps.min() < 0:
+        raise InvalidArgumentError(f"{name} needs sorted ids of 0 or more, but has {ids}.")
+    return steps.nonzero()[0]
+
+
+def _reduced(combine: np.ufunc, data: Array, ids: Array, starts: Array) -> Array:
+    """A row for each id up to the last. That of an empty segment is 0, or for products 1."""
+    result = np.full((int(ids[-1]) + 1, *data.shape[1:]), combine.identity or 0, data.dtype)
+    is_wide = data.size >= max(LARGE, _WIDE * len(data)) and data.dtype.kind != "c"
+    if not (is_wide and combine in _SCATTERS):
+        result[ids[starts]] = combine.reduceat(data, starts)
+        return result
+    if combine.identity is None:
+        result[ids[starts]] = data.take(starts, 0)
+    inputs = (EagerTensor(x, as_dtype(x.dtype)) for x in (result, ids[:, None], data))
+    return OPS[_SCATTERS[combine]](*inputs)._array
+
+
+def _means(data: Array, ids: Array, starts: Array) -> Array:
+    # The sum of small integers may not fit their dtype, though their mean does.
+    wide = data.astype(f"{data.dtype.kind}8") if numerics.is_exact(data) else data
+    totals = _reduced(np.add, wide, ids, starts)
+    counts = np.maximum(np.bincount(ids), 1).reshape(-1, *[1] * (data.ndim - 1))
+    divide = numerics.truncate_div if numerics.is_exact(data) else np.divide
+    return divide(totals, counts.astype(totals.dtype))
+
+
+def _sorted_op(name: str, reduce: Callable[..., Array], allowed: frozenset[DType]) -> Op:
+    """Defines the op that gives reduce(data, ids, starts)."""
 
     def kernel(data: Array, ids: Array) -> Array:
-        if not ids.size:
-            return data
-        steps = np.ones_like(ids)
-        steps[1:] = ids[1:] - ids[:-1]
-        if ids[0] < 0 or steps.min() < 0:
-            raise InvalidArgumentError(f"{name} needs sorted ids of 0 or more, but has {ids}.")
-        starts = steps.nonzero()[0]
-        result = np.full((int(ids[-1]) + 1, *data.shape[1:]), empty, data.dtype)
-        result[ids[starts]] = combine(numerics.widened(data), starts)
-        return result
+        return reduce(numerics.widened(data), ids, _starts(name, ids)) if ids.size else data
 
     def shape(data: Spec, ids: Spec) -> Dims | None:
         count = ids.ranked(1, f"{name}'s segment_ids")
@@ -54,20 +82,11 @@ def _sorted_op(
     return op
 
 
-def _means(data: Array, starts: Array) -> Array:
-    counts = np.concatenate([starts[1:], [len(data)]]) - starts
-    counts = counts.reshape(-1, *[1] * (data.ndim - 1))
-    totals = np.add.reduceat(data, starts)
-    if numerics.is_exact(data):
-        return numerics.truncate_div(totals, counts.astype(totals.dtype))
-    return totals / counts
-
-
-segment_sum = _sorted_op("SegmentSum", np.add.reduceat, 0, NUMBERS)
-segment_prod = _sorted_op("SegmentProd", np.multiply.reduceat, 1, NUMBERS)
-segment_mean = _sorted_op("SegmentMean", _means, 0, NUMBERS)
-segment_max = _sorted_op("SegmentMax", np.maximum.reduceat, 0, REALS)
-segment_min = _sorted_op("SegmentMin", np.minimum.reduceat, 0, REALS)
+segment_sum = _sorted_op("SegmentSum", partial(_reduced, np.add), NUMBERS)
+segment_prod = _sorted_op("SegmentProd", partial(_reduced, np.multiply), NUMBERS)
+segment_mean = _sorted_op("SegmentMean", _means, NUMBERS)
+segment_max = _sorted_op("SegmentMax", partial(_reduced, np.maximum), REALS)
+segment_min = _sorted_op("SegmentMin", partial(_reduced, np.minimum), REALS)
 
 
 @composite_op("UnsortedSegmentMax" + _UNSORTED, T=REALS, Tindices=INDEX, Tnumsegments=INDEX)

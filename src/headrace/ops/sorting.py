@@ -46,7 +46,9 @@ def top_k(
     if size - 1 > index_type.max:
         raise InvalidArgumentError(f"TopKV2 cannot index {size} elements in {index_type.name}.")
     keys = _natively_ordered(x)
-    if x.size and 0 < count * _SELECTIVE <= size and not np.isnan(keys).any():
+    if count == 1:
+        indices = keys.argmax(-1, keepdims=True)
+    elif x.size and 0 < count * _SELECTIVE <= size and not np.isnan(keys).any():
         chosen = _largest(keys, count)
         indices = _picked(chosen, _descending(_picked(keys, chosen)))
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -75,23 +75,26 @@ def _survivors(overlap: Overlap, scores: Array, limit: Any, floor: Any) -> Itera
 
 
 def _softly(
-    extents: Array, scores: Array, most: int, floor: Array, sigma: Array
-) -> tuple[list[int], list[float]]:
+    overlap: Overlap, scores: Array, floor: Array, sigma: Array
+) -> Iterator[tuple[int, float]]:
     """The boxes kept and their scores, where overlap lowers a score in place of removing it."""
-    left = np.flatnonzero(scores > floor)
-    scores, rate = scores[left].astype(np.float32), -0.5 / np.float32(sigma)
+    scores, rate = scores.astype(np.float32), -0.5 / np.float32(sigma)
+
+    def decay(some: list[int], others: Array) -> Array:
+        return np.exp(rate * np.square(np.fmax(overlap(some, others), 0))).prod(0)
+
     kept: list[int] = []
-    kept_scores: list[float] = []
-    while len(left) and len(kept) < most:
-        best = scores.argmax()
-        kept.append(left[best])
-        kept_scores.append(scores[best])
-        overlaps = np.fmax(_iou(extents[:, left[best], None], extents.take(left, 1)), 0)
-        scores = scores * np.exp(rate * overlaps * overlaps)
-        stays = scores > floor
-        stays[best] = False
-        left, scores = left[stays], scores[stays]
-    return kept, kept_scores
+    left, current = np.empty(0, int), scores[:0]
+    for run in chain(_best_first(scores, floor), [left]):
+        # Scores only fall, so the next run can wait while one is better than its best.
+        bar = scores[run[0]] if len(run) else floor
+        while len(left) and current[best := current.argmax()] > bar:
+            kept.append(int(left[best]))
+            yield kept[-1], current[best]
+            current *= decay(kept[-1:], left)
+            others = left != kept[-1]
+            left, current = left[others], current[others]
+        left, current = np.append(left, run), np.append(current, scores[run] * decay(kept, run))
 
 
 def _check_limits(limit: Array, sigma: Any = 0) -> None:
@@ -108,12 +111,13 @@ def _select_boxes(
     """The boxes kept, and their scores."""
     _check_limits(limit, sigma)
     extents = _extents(boxes)
-    if float(sigma) > 0:
-        return _softly(extents, scores, int(most), floor, sigma)
 
     def overlap(some: Any, others: Array) -> Array:
         return _iou(extents.take(some, 1)[..., None], extents.take(others, 1)[:, None])
 
+    if float(sigma) > 0:
+        pairs = list(islice(_softly(overlap, scores, floor, sigma), int(most)))
+        return [box for box, _ in pairs], [score for _, score in pairs]
     kept = list(islice(_survivors(overlap, scores, limit, floor), int(most)))
     return kept, scores.take(kept).tolist()
 
