@@ -65,7 +65,7 @@ class Fit:
 
     @cached_property
     def _coefficients(self) -> list[float]:
-        fit = np.polynomial.Chebyshev.interpolate(self.function, 32, (self.low, self.high))
+        fit: Any = np.polynomial.Chebyshev.interpolate(self.function, 32, (self.low, self.high))
         return np.polynomial.chebyshev.cheb2poly(fit.trim(1e-8 * abs(fit.coef).max()).coef).tolist()
 
     def __call__(self, x: Expr) -> Expr:

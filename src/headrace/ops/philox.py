@@ -236,7 +236,7 @@ def truncated_normal(position: Position, count: int, dtype: DType) -> Array:
 def permutation(position: Position, count: int) -> Any:
     """The shuffle of Fisher and Yates, in which step i swaps place i with a later one."""
     steps = np.arange(count - 1)
-    others = steps + position.words(count - 1) % (count - steps)
+    others: Array = steps + position.words(count - 1) % (count - steps)
     if count <= _FEW:
         order = list(range(count))
         for place, other in enumerate(others.tolist()):

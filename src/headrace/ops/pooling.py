@@ -142,7 +142,8 @@ def _avg_grad(name: str, shape: Array, grad: Array, **attrs: Any) -> Array:
         raise ValueError("The gradient does not suit the input.")
     shares = taps.flat(widened(grad)) / taps.inside.sum(1)
     totals = np.zeros((batch, math.prod(taps.window.input), channels))
-    np.add.at(totals, (slice(None), taps.pixels), np.where(taps.inside, shares[:, :, None], 0))
+    terms = np.where(taps.inside, shares[:, :, None], 0)
+    np.add.at(totals.swapaxes(0, 1), taps.pixels, terms.transpose(1, 2, 0, 3))
     return taps.shaped(totals, taps.window.input)
 
 

@@ -322,7 +322,7 @@ def _log_determinant_gradient(grads: Any, results: Any, a: Tensor) -> Tensor:
     return scale[..., None, None] * matrix_inverse(a, adjoint=True)
 
 
-def _by_eigenvalues(function: np.ufunc, a: Array) -> tuple[Array, Array]:
+def _by_eigenvalues(function: np.ufunc, a: Array) -> tuple[Array, Any]:
     """A function whose cut is the negative axis, and for which matrices the result is precise."""
     values, vectors = np.linalg.eig(a.astype(np.promote_types(a.dtype, np.float64)))
     inverse = np.linalg.inv(vectors)
