@@ -57,7 +57,7 @@ def row(x: Any, index: Any) -> Any:
         return x._type_spec._unbatch()._from_components(row(part, index) for part in _components(x))
     if not isinstance(x, SparseTensor):
         return x[index]
-    kept = x.indices[:, 0] == elementwise.cast_to(convert(index), dtypes.int64)
+    kept = elementwise.equal(x.indices[:, 0], elementwise.cast_to(convert(index), dtypes.int64))
     indices, values = (gather.boolean_mask(part, kept) for part in (x.indices[:, 1:], x.values))
     return SparseTensor(indices, values, x.dense_shape[1:])
 

@@ -33,12 +33,12 @@ def in_parallel(function: Callable[..., Any], *arrays: Array, inner: int = 0) ->
     The arrays broadcast, and the function treats each position before the last `inner` axes alone.
     The caller does any part that no thread has begun, so a busy machine costs little.
     """
-    parts = min(max([x.size for x in arrays]) // LARGE, thread_count())
+    parts = max([x.size for x in arrays]) // LARGE
     if parts < 2 or (rank := max(x.ndim for x in arrays)) <= inner:
         return function(*arrays)
     length = np.broadcast_shapes(*(x.shape[:1] for x in arrays if x.ndim == rank))[0]
     # Python's pools take no more work once the main thread has ended.
-    if (parts := min(parts, length)) < 2 or not threading.main_thread().is_alive():
+    if (parts := min(parts, length, thread_count())) < 2 or not threading.main_thread().is_alive():
         return function(*arrays)
     pieces = (
         np.array_split(x, parts) if x.ndim == rank and len(x) > 1 else [x] * parts for x in arrays

@@ -94,7 +94,10 @@ def _rows(x: RaggedTensor, key: slice) -> RaggedTensor:
 def _span(key: slice, lengths: Tensor, partition: RowPartition) -> tuple[Tensor, Tensor, Tensor]:
     """The first position, the count and the step of a slice of rows of these lengths."""
     step = _scalar(1 if key.step is None else key.step, partition)
-    require(step != 0, "The step of a slice cannot be 0.")
+    require(
+        step != 0 if isinstance(step, int) else elementwise.not_equal(step, 0),
+        "The step of a slice cannot be 0.",
+    )
     backward = step < 0
     lowest = -elementwise.cast_to(backward, step.dtype)
     highest = lengths + lowest
