@@ -25,6 +25,7 @@ from headrace.compiler.schedule import schedule
 from headrace.compiler.storage import Homes, share
 from headrace.compiler.target import Target
 from headrace.compiler.timing import Site
+from headrace.core import cancellation
 
 _MOST_RECENT = 256
 _PYTHON = {
@@ -32,10 +33,11 @@ _PYTHON = {
     for name in (
         "PyEval_SaveThread",
         "PyEval_RestoreThread",
-        "PyErr_CheckSignals",
+        "PyObject_CallNoArgs",
+        "Py_DecRef",
         "PyLong_FromLong",
     )
-}
+} | {"check_cancelled": id(cancellation.check)}
 _METH_FASTCALL = 0x80
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p

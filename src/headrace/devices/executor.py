@@ -14,6 +14,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from headrace.core import dtypes
+from headrace.core.cancellation import CURRENT, Cancellation
 from headrace.core.device import Device
 from headrace.core.errors import CancelledError, FailedPreconditionError
 from headrace.core.op import Call, dispatch
@@ -32,6 +33,7 @@ class _Task(NamedTuple):
     device: Device
     call: Call
     future: Future[Sequence[Tensor]]
+    cancellation: Cancellation | None
 
 
 class Executor(Interceptor):
@@ -64,7 +66,7 @@ class Executor(Interceptor):
         with self._changed:
             self._changed.wait_for(lambda: self._unfinished < self._most_queued or self._error)
             self._raise_error()
-            self._queue.put(_Task(self, device, call, future))
+            self._queue.put(_Task(self, device, call, future, CURRENT.get()))
             self._unfinished += 1
         if dtypes.resource in types:
             return tuple(future.result())
@@ -78,7 +80,7 @@ class Executor(Interceptor):
 
     def wait(self) -> None:
         """Returns when all calls have run, or raises the first error."""
-        self._drain()
+        self.drain()
         self._raise_error()
 
     def clear_error(self) -> None:
@@ -95,7 +97,8 @@ class Executor(Interceptor):
                 task.future.set_exception(error)
                 self._retire()
 
-    def _drain(self) -> None:
+    def drain(self) -> None:
+        """Returns when all calls have run, or one has failed."""
         self._wait_until(lambda: not self._unfinished or self._error is not None)
 
     def _wait_until(self, holds: Callable[[], bool]) -> None:
@@ -114,6 +117,7 @@ class Executor(Interceptor):
 
     def _run(self, task: _Task) -> None:
         if (error := self._error) is None:
+            CURRENT.set(task.cancellation)
             try:
                 return task.future.set_result(placement.run_placed(task.device, task.call))
             except BaseException as raised:
@@ -141,7 +145,7 @@ def _outputs(future: Future[Sequence[Tensor]], worker: threading.Thread) -> Sequ
 
 def _drain_all() -> None:
     for executor in list(_executors):
-        executor._drain()
+        executor.drain()
 
 
 def _restart_all() -> None:
@@ -185,7 +189,7 @@ def async_scope() -> Iterator[None]:
         try:
             yield
         except Exception:
-            executor._drain()
+            executor.drain()
             raise
         synchronize()
     except KeyboardInterrupt:

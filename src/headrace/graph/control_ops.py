@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from headrace.composites.list_value import common_spec
+from headrace.core import cancellation
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call, Op, host_op
@@ -64,6 +65,7 @@ def _while_kernel(
     values: Sequence[Array] = inputs
     test, step = cond.run, body.run
     while _holds(test(values)[0]):
+        cancellation.check()
         values = step(values)
     return values
 

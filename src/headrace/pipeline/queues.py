@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
+from headrace.core.cancellation import wait_for
 from headrace.core.dtypes import DType
 from headrace.core.errors import (
     CancelledError,
@@ -54,7 +55,7 @@ class Queue:
         self.items.appendleft(element)
 
     def _wait(self, condition: Callable[[], Any], timeout_ms: int) -> None:
-        if not self.changed.wait_for(condition, None if timeout_ms < 0 else timeout_ms / 1000):
+        if not wait_for(self.changed, condition, None if timeout_ms < 0 else timeout_ms / 1000):
             raise DeadlineExceededError(f"The queue did not move for {timeout_ms} ms.")
 
     def _check(self, element: Element) -> None:

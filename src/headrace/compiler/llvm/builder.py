@@ -145,6 +145,11 @@ class Builder:
         text = f"getelementptr {element}, {pointer}, {index}"
         return self.pure(text, "ptr", max(pointer.lanes, index.lanes), pointer, index)
 
+    def external(self, name: str) -> Value:
+        """The address of data that is imported under this name."""
+        self._declarations[f"@{name} = external global i8"] = None
+        return Value(f"@{name}", "ptr")
+
     def call(self, function: str, result: str, *arguments: Value) -> str:
         """Declares the function and returns the text of a call to it."""
         types = ", ".join(argument.type for argument in arguments)

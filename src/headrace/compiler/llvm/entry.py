@@ -248,12 +248,11 @@ class _Emitter:
         def look() -> None:
             b.do(f"store i64 {_WORK_BETWEEN_POLLS}, {self.budget}")
             self._take_gil()
-            status = b.here(b.call("PyErr_CheckSignals", "i32"), "i32")
-            # The caller finds the handler's exception set, and raises it.
-            b.branch(
-                b.binary("icmp ne", status, integer(0, "i32")),
-                lambda: b.leave(Value("null", "ptr")),
-            )
+            # Entering Python runs signal handlers too. The caller finds any exception set.
+            check, null = b.external("check_cancelled"), Value("null", "ptr")
+            result = b.here(b.call("PyObject_CallNoArgs", "ptr", check), "ptr")
+            b.branch(b.binary("icmp eq", result, null), lambda: b.leave(null))
+            b.do(b.call("Py_DecRef", "void", result))
             b.do(b.call("PyEval_SaveThread", "ptr"))
 
         b.branch(b.binary("icmp slt", left, integer(0)), look)
