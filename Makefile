@@ -26,7 +26,7 @@ emulators: $(VENV)/has-test $(VENV)/has-emulators
 	$(ISOLATED) $(BIN)/pytest -q tests/io/test_filesystem.py -m emulated
 
 clusters: $(VENV)/has-test $(VENV)/has-ray $(VENV)/has-mpi
-	$(ISOLATED) $(BIN)/pytest -q tests/cluster -m cluster
+	$(ISOLATED) $(BIN)/pytest -q tests/cluster tests/capi -m cluster
 
 # A million create, run and delete cycles through the C API.
 cycles: $(VENV)/has-test

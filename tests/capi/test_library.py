@@ -43,6 +43,21 @@ def test_prototypes_are_tensorflows(reference_library, tmp_path):
     succeeds("cc", "-fsyntax-only", f"-isystem{reference_library.root}/include", source)
 
 
+def test_eager_prototypes_are_tensorflows(reference_library, tmp_path):
+    """These headers of theirs are C++, where functions with C linkage cannot be overloaded."""
+    include = reference_library.root / "include"
+    paths = [h.path for h in declared.headers() if re.search(r"c_api_.*ental|eager/c_", h.path)]
+    text = re.sub("//.*", "", "".join((include / path).read_text() for path in paths))
+    theirs = set(re.findall(r"\b(TFE?_\w+)\(", text))
+    ours = {function.name: function.prototype for function in declared.functions()}
+    assert len(theirs) > 250 and not theirs - ours.keys()
+    # These take a reference or return `const void`, which are not C.
+    theirs -= {"TFE_GetTaskStates", "TFE_MonitoringStringGaugeCellValue"}
+    lines = [f'#include "{path}"' for path in paths] + [f'extern "C" {ours[n]};' for n in theirs]
+    (source := tmp_path / "both.cc").write_text("\n".join(lines))
+    succeeds("c++", "-fsyntax-only", f"-isystem{include}", source)
+
+
 def test_a_program_built_for_tensorflow_runs(library, reference_library, tmp_path):
     """It has their inline strings, and is linked to their symbol versions."""
     binary = reference_library.compile("test_values.c")

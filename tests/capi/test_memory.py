@@ -2,9 +2,12 @@
 
 import os
 
+import pytest
+
 CYCLES = int(os.environ.get("HEADRACE_CYCLES", "20000"))
 
 
-def test_cycles_leave_memory_flat(library):
-    early, late = map(int, library.run("cycles.c", str(CYCLES)).split())
+@pytest.mark.parametrize("program", ["cycles.c", "eager_cycles.c"])
+def test_cycles_leave_memory_flat(library, program):
+    early, late = map(int, library.run(program, str(CYCLES)).split())
     assert late - early < 2048, f"grew from {early} KB to {late} KB"

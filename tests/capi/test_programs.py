@@ -20,3 +20,7 @@ def test_program_passes(library, name):
 @pytest.mark.parametrize("name", programs("test_*"))
 def test_program_passes_on_tensorflow(reference_library, name):
     reference_library.run(name)
+
+
+def test_the_example_of_a_tape(library):
+    assert library.run(Path(__file__).parents[2] / "examples/descend.c") == "1.4142\n"

@@ -46,6 +46,12 @@ class Handle:
             header.opaque_types.append((f"typedef struct {name} {name};", summary_of(cls)))
 
     @classmethod
+    def alias(cls, name: str, header: Header, summary: str) -> None:
+        """Declares another C type for the same pointers."""
+        HANDLE_TYPES[name] = cls
+        header.opaque_types.append((f"typedef struct {name} {name};", summary))
+
+    @classmethod
     def at(cls, address: int, name: str = "An argument") -> Self:
         """The object that C points to."""
         try:

@@ -33,6 +33,20 @@ MODULES = (
     "old_sessions",
     "op_lists",
     "plugins",
+    "libraries",
+    "eager.contexts",
+    "eager.tensors",
+    "eager.ops",
+    "eager.setters",
+    "eager.executors",
+    "eager.custom",
+    "eager.clusters",
+    "eager.dlpack",
+    "eager.shapes",
+    "eager.experimental",
+    "eager.unified",
+    "eager.tapes",
+    "eager.absent",
 )
 
 

@@ -1,4 +1,4 @@
-"""The functions of c_api.h that concern the whole process, or that are out of scope."""
+"""The functions of c_api.h that concern the whole process."""
 
 from __future__ import annotations
 
@@ -33,22 +33,3 @@ def register_log_listener(listener: Raw) -> None:
     """
     required(listener, "listener")
     LISTENERS.append(lambda message: listener(encode(message)))
-
-
-C_API.declare("typedef struct TF_Library TF_Library;", "A library of ops.")
-C_API.out_of_scope(
-    "Op libraries are compiled against TensorFlow's C++ classes.",
-    "TF_Library* TF_LoadLibrary(const char* library_filename, TF_Status* status)",
-    "TF_Buffer TF_GetOpList(TF_Library* lib_handle)",
-    "void TF_DeleteLibraryHandle(TF_Library* lib_handle)",
-)
-C_API.declare("typedef struct TF_Server TF_Server;", "A server in a cluster.")
-C_API.out_of_scope(
-    "Headrace does not speak TensorFlow's gRPC protocol.",
-    "TF_Server* TF_NewServer(const void* proto, size_t proto_len, TF_Status* status)",
-    "void TF_ServerStart(TF_Server* server, TF_Status* status)",
-    "void TF_ServerStop(TF_Server* server, TF_Status* status)",
-    "void TF_ServerJoin(TF_Server* server, TF_Status* status)",
-    "const char* TF_ServerTarget(TF_Server* server)",
-    "void TF_DeleteServer(TF_Server* server)",
-)

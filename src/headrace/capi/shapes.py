@@ -56,7 +56,7 @@ def infer(opers: Iterable[COperation]) -> None:
 def inferred(oper: COperation) -> list[Spec]:
     """Raises InvalidArgumentError for inputs or attributes that the op is sure to refuse."""
     unknown = [Spec(output.dtype, None) for output in oper.outputs()]
-    if oper.op_def is None or any(value.placeholder for value in oper.node.attr.values()):
+    if oper.op_def is None or any(_is_open(oper, name) for name in oper.node.attr):
         return unknown
     inputs = [
         source.oper.specs[source.port]
@@ -76,6 +76,14 @@ def inferred(oper: COperation) -> list[Spec]:
         _lightened(tensor.spec) if tensor is not None and tensor.dtype is open_.dtype else open_
         for tensor, open_ in zip(found, unknown, strict=True)
     ]
+
+
+def _is_open(oper: COperation, attr_name: str) -> bool:
+    """Whether it is a placeholder, or names a function that only an eager context may have."""
+    value = oper.node.attr[attr_name]
+    functions = () if attr_name.startswith("_") else (value.func, *value.list.func)
+    names = {function.name for function in functions} - {""}
+    return bool(value.placeholder or names - oper.graph.library.definitions.keys())
 
 
 def _lightened(spec: Spec) -> Spec:

@@ -7,6 +7,7 @@ and at exit. It has no bfloat16, which therefore passes through it as uint16.
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from headrace.core.spec import Array
 from headrace.core.tensor import EagerTensor, Tensor
 
 # DLPack's numbers for the CPU, and for two kinds of element.
-_CPU, _UNSIGNED, _BFLOAT = 1, 1, 4
+CPU, _UNSIGNED, _BFLOAT = 1, 1, 4
 _SHARED = dtypes.NUMBERS | {dtypes.bool}
 _CAPSULE = type(np.empty(0).__dlpack__())
 
@@ -34,7 +35,23 @@ class _Header(ctypes.Structure):
         ("ndim", ctypes.c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
     )
+
+    def check_layout(self) -> None:
+        """This comes before NumPy takes the memory, so that a refused capsule stays its owner's."""
+        if self.ndim > 0 and not self.shape:
+            raise InvalidArgumentError(f"The DLPack tensor has rank {self.ndim}, but no shape.")
+        if not self.strides or 0 in (shape := self.shape[: max(self.ndim, 0)]):
+            return
+        strides = self.strides[: len(shape)]
+        if any(n > 1 and strides[i] != math.prod(shape[i + 1 :]) for i, n in enumerate(shape)):
+            raise InvalidArgumentError(
+                f"DLPack needs compact memory in row-major order, but this of shape {shape} has "
+                f"the strides {strides}. Make a contiguous copy first."
+            )
 
 
 # By the name of a capsule that is not yet used, where its struct has the DLTensor.
@@ -42,7 +59,7 @@ _OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -53,7 +70,7 @@ def _header_of(capsule: Any) -> _Header:
             f"A DLPack capsule can be used only once, and has to be named dltensor. "
             f"This one is named {name and name.decode(errors='replace')}."
         )
-    return _Header.from_address(_pointer_in(capsule, name) + _OFFSETS[name])
+    return _Header.from_address(pointer_in(capsule, name) + _OFFSETS[name])
 
 
 def to_dlpack(tf_tensor: Tensor) -> Any:
@@ -99,10 +116,11 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
     if type(dlcapsule) is not _CAPSULE:
         raise TypeError(f"A capsule is needed, as from x.__dlpack__(), not {dlcapsule!r:.80}.")
     header = _header_of(dlcapsule)
-    if header.device_type != _CPU:
+    if header.device_type != CPU:
         raise InvalidArgumentError(
             f"The capsule's memory is on a device of DLPack type {header.device_type}, not the CPU."
         )
+    header.check_layout()
     code = header.code
     is_bfloat = (code, header.bits) == (_BFLOAT, 16)
     header.code = _UNSIGNED if is_bfloat else code
@@ -112,11 +130,6 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
         raise InvalidArgumentError(f"The DLPack capsule cannot be used: {error}") from None
     finally:
         header.code = code
-    if not array.flags.c_contiguous:
-        raise InvalidArgumentError(
-            f"DLPack needs compact memory in row-major order, but this of shape {array.shape} has "
-            f"the strides {array.strides} in bytes. Make a contiguous copy first."
-        )
     array.flags.writeable = False
     dtype = dtypes.bfloat16 if is_bfloat else dtypes.as_dtype(array.dtype)
     return EagerTensor(array.view(dtype.numpy), dtype)

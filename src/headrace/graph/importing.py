@@ -112,6 +112,25 @@ class Library:
             self._graphs[key] = graph
         return self._graphs[key]
 
+    def graphs_for(self, op: Op, specs: list[Spec], attrs: Mapping[str, Any]) -> dict[str, Any]:
+        """Graphs in place of the names of functions, each for the inputs that the op gives it."""
+        graph, kind = self.graph, op.name.removeprefix("Stateless")
+        if kind == "While":
+            if len(shapes := attrs["output_shapes"]) == len(specs):
+                specs = [replace(s, dims=dims_of(d)) for s, d in zip(specs, shapes, strict=True)]
+            body = _settled(specs, lambda specs: graph(attrs["body"].name, specs))
+            cond = graph(attrs["cond"].name, [slot.spec for slot in body.inputs])
+            shapes = tuple(slot.shape for slot in body.inputs)
+            return {"cond": cond, "body": body, "output_shapes": shapes}
+        passed = specs[1:] if kind in ("If", "Case") else specs if kind.endswith("Call") else None
+        found: dict[str, Any] = {"output_shapes": ()} if kind in ("If", "Case") else {}
+        for name, annotation in op.signature.declared.items():
+            if "FuncGraph" in annotation and (value := attrs[name]) is not None:
+                many = isinstance(value, tuple)
+                graphs = [graph(item.name, passed) for item in (value if many else [value])]
+                found[name] = graphs if many else graphs[0]
+        return found
+
     def inline(self, name: str, graph: FuncGraph, inputs: Sequence[SymbolicTensor]) -> list[Any]:
         """Adds a function's nodes to a graph that has these inputs, and gives its results."""
         if name in self._open:
@@ -287,26 +306,9 @@ class Builder:
             attrs["shape"] = TensorShape(None)
         if op.name == "Const" and decode_dtype(node.attr["value"].tensor.dtype) != attrs["dtype"]:
             raise ValueError(f"its value is not of its dtype, {attrs['dtype'].name}.")
-        return inputs, attrs | self._functions(op, [tensor.spec for tensor in inputs], attrs)
-
-    def _functions(self, op: Op, specs: list[Spec], attrs: dict[str, Any]) -> dict[str, Any]:
-        """Graphs in place of the names of functions, each for the inputs that the op gives it."""
-        graph, kind = self.library.graph, op.name.removeprefix("Stateless")
-        if kind == "While":
-            if len(shapes := attrs["output_shapes"]) == len(specs):
-                specs = [replace(s, dims=dims_of(d)) for s, d in zip(specs, shapes, strict=True)]
-            body = _settled(specs, lambda specs: graph(attrs["body"].name, specs))
-            cond = graph(attrs["cond"].name, [slot.spec for slot in body.inputs])
-            shapes = tuple(slot.shape for slot in body.inputs)
-            return {"cond": cond, "body": body, "output_shapes": shapes}
-        passed = specs[1:] if kind in ("If", "Case") else specs if kind.endswith("Call") else None
-        found: dict[str, Any] = {"output_shapes": ()} if kind in ("If", "Case") else {}
-        for name, annotation in op.signature.declared.items():
-            if "FuncGraph" in annotation and (value := attrs[name]) is not None:
-                many = isinstance(value, tuple)
-                graphs = [graph(item.name, passed) for item in (value if many else [value])]
-                found[name] = graphs if many else graphs[0]
-        return found
+        return inputs, attrs | self.library.graphs_for(
+            op, [tensor.spec for tensor in inputs], attrs
+        )
 
     def _on_references(
         self, node: Node, op: Op, inputs: list[Tensor], attrs: dict[str, Any]

@@ -1,20 +1,8 @@
 /* Creates, runs and deletes things argv[1] times, and prints the resident kilobytes after a fifth
    of that and at the end. */
 #define _POSIX_C_SOURCE 200809L
-#include <unistd.h>
-
 #include "graph.h"
-
-static long returned;
-static void give_back(void* data, size_t len, void* arg) { free(data), returned++; }
-
-static long resident(void) {
-  long pages = 0;
-  FILE* file = fopen("/proc/self/statm", "r");
-  CHECK(fscanf(file, "%*d %ld", &pages) == 1);
-  fclose(file);
-  return pages * sysconf(_SC_PAGESIZE) / 1024;
-}
+#include "memory.h"
 
 static TF_Graph* build(void) {
   TF_Graph* g = TF_NewGraph();
@@ -42,10 +30,7 @@ int main(int argc, char** argv) {
     if (i == cycles / 5) printf("%ld ", resident());
     TF_DeleteStatus(s);
     s = TF_NewStatus();
-    float* data;
-    CHECK(!posix_memalign((void**)&data, 64, 1024));
-    for (int j = 0; j < 256; j++) data[j] = i % 100;
-    TF_Tensor* fed = TF_NewTensor(TF_FLOAT, (int64_t[]){256}, 1, data, 1024, give_back, NULL);
+    TF_Tensor* fed = lent_floats(i % 100);
     TF_SessionRun(session, NULL, &x, &fed, 1, &y, &result, 1, NULL, 0, NULL, s);
     CHECK(take(result) == (i % 100) * (i % 100));
     if (i % 10 == 0) {

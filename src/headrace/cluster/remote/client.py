@@ -33,7 +33,7 @@ class Client:
         self._members: dict[Task, _Member] = {}
         self._lock = threading.RLock()
 
-    def connect(self, cluster: ClusterSpec, own: Task) -> None:
+    def connect(self, cluster: ClusterSpec, own: Task, patience: float | None = None) -> None:
         """Makes the cluster's tasks the remote devices of this process, which is the task `own`.
 
         A task that is alive at the same address as before keeps all that it holds.
@@ -45,7 +45,7 @@ class Client:
                 if wanted.get(task) != member.address or not member.device.answers():
                     self._remove(task)
             new = {task: address for task, address in wanted.items() if task not in self._members}
-            self._add(_enlist(new, network.start_timeout(), own, own_address))
+            self._add(_enlist(new, patience or network.start_timeout(), own, own_address))
             table.rename_task(str(own))
 
     def device(self, task: Task) -> RemoteDevice | None:
