@@ -21,6 +21,7 @@ OPS.providers += [
     "headrace.tracing.callbacks",
     "headrace.saving.ops",
     "headrace.pipeline.ops",
+    "headrace.cluster.ops",
 ]
 HOOKS.providers += [
     *_FAMILIES[:3],

@@ -21,6 +21,7 @@ from headrace.cluster.context import (
     ValueContext,
     on_device,
 )
+from headrace.cluster.groups import Group
 from headrace.cluster.replica import ReplicaContext
 from headrace.cluster.strategy import Strategy, StrategyExtended, get_strategy
 from headrace.cluster.values import DistributedValues, Mirrored, ReduceOp, regroup, select
@@ -51,12 +52,14 @@ Creator = Callable[..., Variable]
 class ReplicatedExtended(StrategyExtended):
     """A replica on each of some devices, each with a copy of every variable."""
 
-    # The processes that work together, if there are several.
-    _group: Any = None
-
     def __init__(
-        self, strategy: Strategy, devices: Sequence[Any], collectives: CrossDeviceOps | None = None
+        self,
+        strategy: Strategy,
+        devices: Sequence[Any],
+        collectives: CrossDeviceOps | None = None,
+        group: Group | None = None,
     ) -> None:
+        """group: the workers, if there are others, which have as many replicas each."""
         super().__init__(strategy)
         names = tuple(merged_device(Local.cpu_name(), getattr(x, "name", x)) for x in devices)
         if len(set(names)) < len(names):
@@ -64,6 +67,9 @@ class ReplicatedExtended(StrategyExtended):
         for name in names:
             table.resolve(name)
         self._devices, self._collectives = names, collectives or ReductionToOneDevice()
+        self._group = group
+        if group is not None:
+            self._worker_count, self._first_replica = group.size, group.rank * len(names)
 
     @property
     def worker_devices(self) -> tuple[str, ...]:
@@ -101,7 +107,8 @@ class ReplicatedExtended(StrategyExtended):
             raise ValueError(f"{first.name} is {first.dtype.name}, so it cannot hold a MEAN.")
         copies = [first]
         with init_scope():
-            self._agree_on(first)
+            if self._group is not None:
+                first.assign(self._collectives.broadcast(first, first))
             start = first.value() if executing_eagerly() else first.initial_value
             for number, device in enumerate(self._devices[1:], 1):
                 name = f"{first._shared_name}/replica_{number}/"
@@ -109,9 +116,6 @@ class ReplicatedExtended(StrategyExtended):
                     copies.append(create(**arguments | {"initial_value": start, "name": name}))
         kind = SyncOnReadVariable if on_read else MirroredVariable
         return kind(self._strategy, copies, first.aggregation)
-
-    def _agree_on(self, variable: Variable) -> None:
-        """Gives a new variable the value that it has in the first process."""
 
     def _run(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if isinstance(fn, Function) and not fn.input_signature and len(self._devices) > 1:

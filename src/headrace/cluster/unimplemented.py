@@ -1,4 +1,4 @@
-"""Strategies that exist so that libraries can ask whether theirs is one of them."""
+"""A strategy that exists so that libraries can ask whether theirs is one."""
 
 from __future__ import annotations
 
@@ -7,17 +7,11 @@ from typing import Any
 from headrace.cluster.strategy import Strategy
 
 
-class _Unimplemented(Strategy):
+class TPUStrategy(Strategy):
+    """Replicas on TPUs. Not implemented."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError(
-            f"tf.distribute.{type(self).__name__} is not implemented. The default strategy, "
+            "tf.distribute.TPUStrategy is not implemented. The default strategy, "
             "tf.distribute.get_strategy(), already uses every core of this machine."
         )
-
-
-class MultiWorkerMirroredStrategy(_Unimplemented):
-    """Replicas in several processes. Not implemented."""
-
-
-class TPUStrategy(_Unimplemented):
-    """Replicas on TPUs. Not implemented."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from headrace.core import dtypes
+from headrace.core.registry import HOOKS
 from headrace.core.state import finish_queued
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import AutoTrackable, Trackable, as_trackable
@@ -121,7 +122,7 @@ class Checkpoint(AutoTrackable):
     def save_counter(self) -> Variable:
         """The number of calls of `save`."""
         if self._self_counter is None:
-            with init_scope(), name_scope(None):
+            with init_scope(), name_scope(None), HOOKS["device_scope"](None):
                 counter = Variable(0, trainable=False, name=_COUNTER, dtype=dtypes.int64)
             self._self_counter = self._track_trackable(counter, _COUNTER, overwrite=True)
             self._root()._handle_deferred_dependencies(_COUNTER, counter)
@@ -172,7 +173,8 @@ class Checkpoint(AutoTrackable):
             raise NotImplementedError("A tf.function cannot number checkpoints. Use write().")
         counter = self.save_counter
         if executing_eagerly():
-            return int(counter.assign_add(1))
+            with HOOKS["device_scope"](None):
+                return int(counter.assign_add(1))
         if not run_in_session(counter.is_initialized(), None, session):
             run_in_session(counter.initializer, None, session)
         return int(run_in_session(counter.assign_add(1), None, session))

@@ -28,6 +28,9 @@ _ACTIVATIONS = {"log_softmax": "log_softmax_v2", "silu": "swish", "softmax": "so
 _NAMES = _RENAMED | {
     "compiler.tf2xla.python.xla.dynamic_update_slice": f"{_OWN}dynamic_update_slice",
     "core.util.event_pb2.Event": "headrace.formats.events:Event",
+    "python.distribute.parallel_device.parallel_device.ParallelDevice": (
+        "headrace.cluster.parallel:ParallelDevice"
+    ),
     "python.eager.context._reset_context": "headrace.api.config._devices:reset",
     "python.eager.context.async_wait": f"{_OWN}async_wait",
     "python.eager.context.context": f"{_OWN}Context",

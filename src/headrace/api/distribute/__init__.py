@@ -20,8 +20,9 @@ from headrace.cluster.strategy import (
     has_strategy,
     in_cross_replica_context,
 )
-from headrace.cluster.unimplemented import MultiWorkerMirroredStrategy, TPUStrategy
+from headrace.cluster.unimplemented import TPUStrategy
 from headrace.cluster.values import DistributedValues, ReduceOp
+from headrace.cluster.workers.strategy import MultiWorkerMirroredStrategy
 
 __all__ = [
     "CrossDeviceOps",

@@ -8,6 +8,7 @@ from headrace.cluster.collectives import (
 from headrace.cluster.context import ValueContext
 from headrace.cluster.mirrored import CentralStorageStrategy
 from headrace.cluster.unimplemented import TPUStrategy
+from headrace.cluster.workers.strategy import ExperimentalMultiWorkerMirroredStrategy
 
 __all__ = [
     "CentralStorageStrategy",
@@ -15,8 +16,10 @@ __all__ = [
     "CollectiveHints",
     "CommunicationImplementation",
     "CommunicationOptions",
+    "MultiWorkerMirroredStrategy",
     "TPUStrategy",
     "ValueContext",
 ]
 
 CollectiveCommunication = CommunicationImplementation
+MultiWorkerMirroredStrategy = ExperimentalMultiWorkerMirroredStrategy

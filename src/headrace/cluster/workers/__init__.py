@@ -1,0 +1,1 @@
+"""MultiWorkerMirroredStrategy, and the groups of processes that its collectives run on."""
