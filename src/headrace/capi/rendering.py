@@ -13,7 +13,8 @@ _WIDTH = 100
 
 
 def header_text(header: Header) -> str:
-    guard = "HEADRACE_" + re.sub(r"\W", "_", header.path).upper()
+    # Bindings such as cppflow test TensorFlow's guards to learn which headers exist.
+    guard = re.sub(r"\W", "_", header.path).upper() + "_"
     includes = (name if name.startswith("<") else f'"{name}"' for name in header.includes)
     types = [f"{_comment(about)}\n{text}" for text, about in header.opaque_types + header.types]
     functions = [_declaration(function) for function in header.functions]

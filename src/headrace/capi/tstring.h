@@ -1,6 +1,6 @@
 /* The elements of string tensors. Made by Headrace, with the layout that TensorFlow uses. */
-#ifndef HEADRACE_TENSORFLOW_CORE_PLATFORM_CTSTRING_H
-#define HEADRACE_TENSORFLOW_CORE_PLATFORM_CTSTRING_H
+#ifndef TENSORFLOW_CORE_PLATFORM_CTSTRING_H_
+#define TENSORFLOW_CORE_PLATFORM_CTSTRING_H_
 
 #include <stdbool.h>
 #include <stdint.h>

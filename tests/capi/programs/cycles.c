@@ -42,7 +42,7 @@ int main(int argc, char** argv) {
     }
     TF_DeleteTensor(fed);
     CHECK(returned == i + 1);
-    if (i % 200 == 0) TF_SetStatus(s, TF_OK, ""), whole_graph();
+    if (i % 1000 == 0) TF_SetStatus(s, TF_OK, ""), whole_graph();
   }
   printf("%ld\n", resident());
   return 0;

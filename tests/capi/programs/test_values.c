@@ -3,6 +3,10 @@
 
 #include "check.h"
 
+#ifndef TENSORFLOW_C_TF_TSTRING_H_
+#error "Bindings choose their format of strings by this macro."
+#endif
+
 static int calls;
 static void count_tensor(void* data, size_t len, void* arg) { calls += arg == &calls; }
 static void count_buffer(void* data, size_t length) { calls++; }
