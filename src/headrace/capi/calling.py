@@ -94,6 +94,7 @@ _FIRST = "types[{0.type!r}].live.get({0.name}_, FOREVER)"
 def _scope() -> dict[str, Any]:
     return {
         "types": {f"{name}*": kind for name, kind in HANDLE_TYPES.items()},
+        **{f"live_{name}": kind.live.get for name, kind in HANDLE_TYPES.items()},
         "conversions": CONVERSIONS,
         "FOREVER": _FOREVER,
         "NULL": c.ffi.NULL,
@@ -130,7 +131,7 @@ def _argument(parameter: Parameter, annotation: str) -> str:
 
 def _converted(c_type: str, value: str, name: str) -> str:
     if c_type[:-1] in HANDLE_TYPES:
-        return f"types[{c_type!r}].at({value}, {name!r})"
+        return f"(live_{c_type[:-1]}({value}) or types[{c_type!r}].at({value}, {name!r}))"
     if c_type in CONVERSIONS:
         return f"conversions[{c_type!r}].to_python({value}, {name!r})"
     return {"char*": f"decode({value}, {name!r})", "unsigned char": f"{value} != 0"}.get(

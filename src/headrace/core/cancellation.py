@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 
 from headrace.core.errors import CancelledError
@@ -55,15 +54,6 @@ class Cancellation:
 
 # What may cancel the running call.
 CURRENT: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
-
-
-@contextmanager
-def cancellable(cancellation: Cancellation | None) -> Iterator[None]:
-    token = CURRENT.set(cancellation)
-    try:
-        yield
-    finally:
-        CURRENT.reset(token)
 
 
 def check() -> None:

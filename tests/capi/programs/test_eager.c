@@ -190,6 +190,20 @@ static void variables(void) {
   GIVES(before, 1);
   read_variable(other);
   FAILS(TF_FAILED_PRECONDITION);
+
+  TF_Graph* graph = TF_NewGraph();
+  TF_OperationDescription* d = TF_NewOperation(graph, "VarHandleOp", "handle");
+  TF_SetAttrType(d, "dtype", TF_FLOAT);
+  TF_SetAttrShape(d, "shape", NULL, 0);
+  TF_SetAttrString(d, "shared_name", "v", 1);
+  TF_Output handle = {TF_FinishOperation(d, s), 0};
+  d = TF_NewOperation(graph, "ReadVariableOp", "read");
+  TF_AddInput(d, handle);
+  TF_SetAttrType(d, "dtype", TF_FLOAT);
+  add_function("by_name", graph, 0, NULL, (TF_Output){TF_FinishOperation(d, s), 0});
+  GIVES(run("by_name", NULL, NULL), 3);
+  run("AssignVariableOp", v, number(5));
+  GIVES(run("by_name", NULL, NULL), 5);
 }
 
 static float seeded_draw(void) {
@@ -235,6 +249,14 @@ static void functions(void) {
   TFE_OpSetAttrTypeList(op, "Tout", (TF_DataType[]){TF_FLOAT}, 1);
   TFE_OpSetAttrFunctionList(op, "branches", (const TFE_Op*[]){twice, square}, 2);
   GIVES(finish(op), 9);
+  TF_Graph* graph = TF_NewGraph();
+  TF_Output x = node(graph, "Placeholder", NULL, NULL);
+  add_function("is_finite", graph, 1, &x, node(graph, "IsFinite", &x, NULL));
+  op = op_on("While", NULL, NULL);
+  TFE_OpAddInputList(op, &three, 1, s);
+  TFE_OpSetAttrFunctionName(op, "cond", "is_finite", 9);
+  TFE_OpSetAttrFunction(op, "body", square);
+  CHECK(isinf(take(finish(op))));
   TFE_DeleteOp(square), TFE_DeleteOp(twice);
 
   TFE_ContextRemoveFunction(ctx, "square", s);

@@ -8,15 +8,16 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 from headrace.capi import buffers
 from headrace.capi.device_lists import CDeviceList
 from headrace.capi.eager.functions import Functions
 from headrace.capi.eager.headers import EAGER, EAGER_EXPERIMENTAL
+from headrace.capi.eager.resources import Resources, is_shared
 from headrace.capi.functions import CFunction
 from headrace.capi.handles import Handle, Raw, deleter
 from headrace.capi.sessions import ConfigProto
@@ -37,10 +38,10 @@ from headrace.graph.exporting import FunctionDef
 from headrace.graph.func_graph import FuncGraph
 from headrace.ops.streams import rewind_streams
 
+Result = TypeVar("Result")
 RunMetadata = message_class("config", "RunMetadata")
 
 EXPLICIT, WARN, SILENT, SILENT_FOR_INT32 = range(4)
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _MOST_CPUS = 1 << 12
 
 EAGER.declare(
@@ -75,7 +76,7 @@ class _PerThread(threading.local):
     def __init__(self, executor: Executor | None, policy: int) -> None:
         self.executor, self.policy = executor, policy
         self.tapes: list[Interceptor] = []
-        # The device that the running op was asked to use.
+        # The device that C asked the running op to use, which a custom device may have overruled.
         self.requested = ""
 
 
@@ -91,7 +92,8 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
         config = options.config
         self.is_soft, self.logs = config.allow_soft_placement, config.log_device_placement
         self.use_cpus(config.device_count.get("CPU", 1))
-        self.functions = Functions()
+        self._resources = Resources()
+        self.functions = Functions(self._resources)
         self.custom_devices: dict[str, Any] = {}
         executor = OpQueue() if options.is_async else None
         self.executors: weakref.WeakSet[Executor] = weakref.WeakSet([executor] if executor else [])
@@ -103,7 +105,6 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
         self.gathers = False
         # What deleting it must do, last first.
         self.cleanup = ExitStack()
-        self._resources: dict[tuple[Any, ...], tuple[Tensor, ...]] = {}
         self._found: dict[str, Device] = {}
 
     def use_cpus(self, count: int) -> None:
@@ -127,30 +128,24 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
             self._found[name] = device
         return device
 
-    @contextmanager
-    def running(self, device_name: str = "", requested: str = "") -> Iterator[None]:
-        """A block whose ops follow the settings of this context and thread.
-
-        requested: what C asked for, which a custom device may have overruled.
-        """
-        thread, outer = self.thread, state.executor
+    def within(self, device_name: str, action: Callable[..., Result], *arguments: Any) -> Result:
+        """Does something whose ops follow the settings of this context and thread."""
+        thread = self.thread
         if self.graph is not None:
             with using_stack(self.graph, *thread.tapes), self.graph.device(device_name):
-                yield
-            return
+                return action(*arguments)
         if device_name and not self.is_soft:
             self.device(device_name)
-        with using_stack(*thread.tapes), placement.DeviceScope(device_name):
-            requested, thread.requested = thread.requested, requested
+        saved = state.stack, state.device_name, state.executor
+        state.stack, state.device_name = tuple(thread.tapes), device_name
+        try:
             set_executor(thread.executor)
-            try:
-                yield
-            finally:
-                thread.requested = requested
-                set_executor(outer)
+            return action(*arguments)
+        finally:
+            state.stack, state.device_name, state.executor = saved
 
     def run(self, call: Call) -> Sequence[Tensor]:
-        """Makes a call, within `running`."""
+        """Makes a call, as an action of `within`."""
         if self.graph is not None:
             return dispatch(call)
         if self.logs or self.thread.policy != SILENT:
@@ -160,11 +155,11 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
                 self.called[graph.name] = graph
             cancellation.check()
             return call_graph(graph, call.inputs)
-        name, device = call.attrs.get("shared_name"), table.resolve(state.device_name)
-        if not name or name == _ANONYMOUS or device.is_custom or not _makes_resource(call):
-            return dispatch(call)
-        key = call.op, device, call.attrs.get("container"), name
-        return self._resources.get(key) or self._resources.setdefault(key, dispatch(call))
+        if "shared_name" in call.attrs and is_shared(call.op, call.attrs["shared_name"]):
+            device = table.resolve(state.device_name)
+            if not device.is_custom:
+                return self._resources.find(call, device, dispatch)
+        return dispatch(call)
 
     def _review(self, call: Call, device: Device) -> None:
         """Unlike Python's, this policy holds between logical CPUs too."""
@@ -196,10 +191,6 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
             for executor in list(self.executors):
                 executor.drain()
             self._resources.clear()
-
-
-def _makes_resource(call: Call) -> bool:
-    return call.op.signature.output_dtypes(call.inputs, call.attrs) == (dtypes.resource,)
 
 
 deleter(EAGER, "void TFE_DeleteContextOptions(TFE_ContextOptions* options)")

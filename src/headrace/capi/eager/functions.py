@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 
 from headrace.capi.eager.attributes import Setting, encoded
+from headrace.capi.eager.resources import Resources, is_shared
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.core.op import Op
 from headrace.core.registry import OPS
@@ -24,21 +25,23 @@ from headrace.graph.nodes import Node
 class Functions(Library):
     """Each becomes a graph at its first call, for inputs of any shape."""
 
-    def __init__(self) -> None:
+    def __init__(self, resources: Resources) -> None:
         super().__init__(GraphDef(versions={"producer": GRAPH_DEF_VERSION}))
-        self._lock = threading.RLock()
+        self._resources, self._lock = resources, threading.RLock()
         # What graphs have taken for unknown ops, and may yet be added as functions.
         self._missed: set[str] = set()
 
     def admit(self, op: Op, node: Node, known: bool) -> Op:
         if not known:
             self._missed.add(node.op)
+        elif "shared_name" in node.attr and is_shared(op, node.attr["shared_name"].s.decode()):
+            return self._resources.finding(op)
         return op
 
     def add(self, definitions: Iterable[Message]) -> None:
         for definition in definitions:
             name = definition.signature.name
-            if not name or name in OPS:
+            if not name or (name[0].isupper() and name in OPS.complete()):
                 raise InvalidArgumentError(f"A function needs a name that no op has, not {name!r}.")
             with self._lock:
                 if self.definitions.setdefault(name, definition) != definition:

@@ -12,7 +12,7 @@ from headrace.capi.eager.contexts import CContext
 from headrace.capi.eager.headers import EAGER, EAGER_EXPERIMENTAL
 from headrace.capi.eager.tensors import CHandle
 from headrace.capi.handles import Handle, Raw, deleter, required
-from headrace.core.cancellation import Cancellation, cancellable
+from headrace.core.cancellation import CURRENT, Cancellation
 from headrace.core.device import Local
 from headrace.core.device_spec import merged_device
 from headrace.core.dtypes import DType, resource
@@ -49,8 +49,9 @@ class COp(Handle, name="TFE_Op", header=EAGER):
     is_hashable = True
     # Pairs of the position and the length of each list of inputs.
     lists: tuple[tuple[int, int], ...] = ()
-    # The handles that C has borrowed from this op.
-    lent: tuple[Handle, ...] = ()
+    # What C has borrowed: inputs, until the op has run, and a view of the attributes.
+    lent: tuple[CHandle, ...] = ()
+    view: COpAttrs | None = None
 
     def __init__(self, context: CContext, name: str | None) -> None:
         self.context, self.name = context, name
@@ -74,9 +75,9 @@ class COp(Handle, name="TFE_Op", header=EAGER):
 
     def reset(self, name: str) -> None:
         """Makes it a new op at the same address."""
-        new, address = COp(self.context, name), self.address
+        new = COp(self.context, name)
         self._take_back()
-        self.__dict__ = vars(new) | {"address": address}
+        self.__dict__ = vars(new) | {"address": self.address, "view": self.view}
 
     def set(self, name: str, setting: Setting) -> None:
         self.settings[name] = setting
@@ -85,9 +86,6 @@ class COp(Handle, name="TFE_Op", header=EAGER):
 
     def defer(self, error: Exception) -> None:
         self.failure = self.failure or error
-
-    def lend(self, handle: Handle) -> None:
-        self.lent += (handle,)
 
     def _take_back(self) -> None:
         for handle in self.lent:
@@ -98,6 +96,9 @@ class COp(Handle, name="TFE_Op", header=EAGER):
         self.live.pop(self.address, None)
         if self.lent:
             self._take_back()
+        if self.view is not None:
+            self.view.release()
+            self.view = None
 
     def attrs_so_far(self) -> Attrs:
         """Those that are set, and those that follow from the inputs."""
@@ -120,30 +121,47 @@ class COp(Handle, name="TFE_Op", header=EAGER):
         definition, context = self.definition, self.context
         inputs = [handle.tensor for handle in self.inputs]
         is_plain = context.is_plain and not (self.device or self.cancellation)
-        if definition is None:
-            if self.name is None:
-                raise InvalidArgumentError("The op has no type. Call TF_AbstractOpSetOpType first.")
-            graph = context.functions.callable_on(self.name, inputs, self.settings)
-            count = len(graph.outputs)
-        else:
+        try:
+            if definition is None:
+                return self._call_function(inputs, room, is_plain)
             attrs, count, needs_context = self.plan(tuple([tensor.dtype for tensor in inputs]))
-        if count > room:
-            raise InvalidArgumentError(f"{self.name} has {count} outputs, but has room for {room}.")
-        device = self._placed(inputs) if context.custom_devices else self.device
-        self.inputs, self.lists = [], ()
-        if definition is None:
-            if is_plain:
-                return call_graph(graph, inputs)
-            call = function_call(graph, inputs, self.node_name)
-        elif is_plain and not needs_context:
-            return dispatch(Call(definition, inputs, attrs))
-        else:
+            if count > room:
+                raise self._no_room(count, room)
+            if is_plain and not needs_context:
+                return dispatch(Call(definition, inputs, attrs))
             if needs_context:
                 attrs = context.functions.with_graphs(definition, inputs, attrs)
             attrs = attrs if context.graph is None else with_new_stream(attrs)
-            call = Call(definition, inputs, attrs, self.node_name)
-        with cancellable(self.cancellation), context.running(device, self.device):
-            return context.run(call)
+            return self._run(Call(definition, inputs, attrs, self.node_name))
+        finally:
+            self.inputs, self.lists = [], ()
+            if self.lent:
+                self._take_back()
+
+    def _call_function(self, inputs: list[Tensor], room: int, is_plain: bool) -> Sequence[Tensor]:
+        if self.name is None:
+            raise InvalidArgumentError("The op has no type. Call TF_AbstractOpSetOpType first.")
+        graph = self.context.functions.callable_on(self.name, inputs, self.settings)
+        if len(graph.outputs) > room:
+            raise self._no_room(len(graph.outputs), room)
+        if is_plain:
+            return call_graph(graph, inputs)
+        return self._run(function_call(graph, inputs, self.node_name))
+
+    def _no_room(self, count: int, room: int) -> InvalidArgumentError:
+        return InvalidArgumentError(f"{self.name} has {count} outputs, but has room for {room}.")
+
+    def _run(self, call: Call) -> Sequence[Tensor]:
+        context, thread = self.context, self.context.thread
+        device = self._placed(call.inputs) if context.custom_devices else self.device
+        # The ops that a custom device runs meanwhile can be cancelled with this one.
+        outer, token = thread.requested, CURRENT.set(self.cancellation or CURRENT.get())
+        thread.requested = self.device
+        try:
+            return context.within(device, context.run, call)
+        finally:
+            thread.requested = outer
+            CURRENT.reset(token)
 
     def _placed(self, inputs: Sequence[Tensor]) -> str:
         """The device to ask for, once the custom device of an input has had its say."""
@@ -239,13 +257,13 @@ def input_count(op: COp) -> int:
     "TFE_TensorHandle* TFE_OpGetFlatInput(const TFE_Op* op, int index, TF_Status* status)"
 )
 def get_input(op: COp, index: int) -> CHandle:
-    """A tensor that has been added. The op holds the handle, and the caller must not delete it."""
+    """An input. The op holds the handle until it has run, and the caller must not delete it."""
     if not 0 <= index < len(op.inputs):
         raise InvalidArgumentError(f"{op.name} has {len(op.inputs)} inputs, and no input {index}.")
     handle = op.inputs[index]
     if handle not in op.lent:
         handle.holders = handle.holders + 1 if handle.address else 1
-        op.lend(handle)
+        op.lent += (handle,)
     return handle
 
 
@@ -319,11 +337,10 @@ def execute(op: COp, retvals: Raw, num_retvals: Raw) -> None:
 
 
 @EAGER_EXPERIMENTAL.function("const TFE_OpAttrs* TFE_OpGetAttrs(const TFE_Op* op)")
-def get_attrs(op: COp) -> Handle:
+def get_attrs(op: COp) -> COpAttrs:
     """The op's attributes, with those that follow from its inputs."""
-    if not any(type(handle) is COpAttrs for handle in op.lent):
-        op.lend(COpAttrs(op))
-    return next(handle for handle in op.lent if type(handle) is COpAttrs)
+    op.view = op.view or COpAttrs(op)
+    return op.view
 
 
 @EAGER_EXPERIMENTAL.function("void TFE_OpAddAttrs(TFE_Op* op, const TFE_OpAttrs* attrs)")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from headrace.capi.declaring import Header
 from headrace.capi.eager.contexts import CContext
 from headrace.capi.eager.headers import UNIFIED
@@ -27,6 +29,11 @@ class CTape(Handle, name="HR_Tape", header=TAPE):
         self.context, self.tape, self._active = context, Tape(), context.thread.tapes
         self._active.append(self.tape)
         context.is_plain = False
+
+    def gradients(self, seeds: list[Any], sources: list[Tensor]) -> list[Tensor | None]:
+        with without(self.tape):
+            found = self.tape.gradients(seeds, sources)
+            return [None if part is None else convert(part) for part in found]
 
     def release(self) -> None:
         super().release()
@@ -75,7 +82,5 @@ def gradient(
     """
     seeds = [_seed(target.tensor, None if seed is None else seed.tensor)]
     required(gradients, "gradients")
-    with tape.context.running(), without(tape.tape):
-        found = tape.tape.gradients(seeds, [source.tensor for source in sources])
-        dense = [None if part is None else convert(part) for part in found]
+    dense = tape.context.within("", tape.gradients, seeds, [source.tensor for source in sources])
     write_array(gradients, [0 if part is None else CHandle(part).pointer() for part in dense])
