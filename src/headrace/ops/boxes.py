@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import chain, count, cycle
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -32,16 +32,21 @@ def draw_bounding_boxes(images: Array, boxes: Array, colors: Array) -> Array:
         colors = np.array([[int(digit) / 2 for digit in color] for color in _PALETTE])
     elif colors.ndim != 2 or colors.shape[1] < channels:
         raise ValueError(f"colors needs rows of {channels} channels, but has shape {colors.shape}.")
-    drawn = images.copy()
     corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(np.int64)
-    palette = list(colors[:, :channels].astype(images.dtype))
-    for image, own in zip(drawn, corners.tolist(), strict=True):
-        for (top, left, bottom, right), color in zip(own, cycle(palette)):
-            if max(top, 0) <= bottom and max(left, 0) <= right:
-                box = image[max(top, 0) : bottom + 1, max(left, 0) : right + 1]
-                # Each slice is empty if its side lies outside the image.
-                box[: top >= 0] = box[bottom - max(top, 0) :] = color
-                box[:, : left >= 0] = box[:, right - max(left, 0) :] = color
+    # Each side is a run of pixels: its first, its length, and the step from one to the next.
+    limits = np.array([height, width] * 2)
+    low, high = np.maximum(corners[..., :2], 0), np.minimum(corners[..., 2:], limits[:2] - 1)
+    spans = np.maximum(high - low + 1, 0)
+    shown = (corners >= 0) & (corners < limits) & spans.all(-1, keepdims=True)
+    lengths = (np.tile(spans[..., ::-1], 2) * shown).ravel()
+    steps = np.array([1, width] * 2)
+    firsts = corners * steps[::-1] + np.tile(low[..., ::-1], 2) * steps
+    firsts += np.arange(len(images))[:, None, None] * height * width
+    side = np.arange(len(lengths)).repeat(lengths)
+    along = np.arange(len(side)) - (lengths.cumsum() - lengths)[side]
+    drawn, box = images.copy(), side // 4 % max(boxes.shape[1], 1)
+    pixels = firsts.take(side) + along * steps[side % 4]
+    drawn.reshape(-1, channels)[pixels] = colors[:, :channels].take(box, 0, mode="wrap")
     return drawn
 
 

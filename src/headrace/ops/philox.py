@@ -95,7 +95,9 @@ class Position(NamedTuple):
 
     def generator(self) -> np.random.Generator:
         """For the distributions that need not match TensorFlow's values."""
-        return np.random.default_rng([self.key, *self.halves()])
+        return np.random.default_rng(
+            np.array([self.key, *self.halves()], np.uint64).view(np.uint32)
+        )
 
 
 class Source(Protocol):
