@@ -59,7 +59,7 @@ def repeated(sample: Sample, places: list[int], times: int) -> Sample:
         if next(position) not in places:
             return x
         if arg.name in SHAPES:
-            sizes = np.asarray(x)
+            sizes = np.array(x)
             sizes[0] *= times
             return EagerTensor(sizes, x.dtype)
         return EagerTensor(np.repeat(np.asarray(x), times, 0), x.dtype)

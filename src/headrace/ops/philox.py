@@ -91,6 +91,8 @@ class Position(NamedTuple):
         return words
 
     def words(self, count: int) -> Array:
+        if count <= 4:
+            return np.array(block(self.key, *self.halves())[:count], np.uint32)
         return self.blocks(np.arange((count + 3) // 4, dtype=np.uint64)).ravel()[:count]
 
     def generator(self) -> np.random.Generator:

@@ -6,7 +6,7 @@ A stateless op is told where in Philox's sequences to read. Its stateful twin as
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,9 +19,9 @@ from headrace.core.errors import InvalidArgumentError, UnimplementedError
 from headrace.core.op import LARGE, Kind, Op, composite_op, host_op
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN, Array, Dims, Spec, as_shape, differ
-from headrace.core.tensor import Tensor, executing_eagerly
+from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.ops import elementwise, movement, philox, reductions, sizes, variables
-from headrace.ops.arguments import scalar_of, vector_of
+from headrace.ops.arguments import scalar_of
 from headrace.ops.philox import ArraySource, Position, TensorSource
 from headrace.ops.streams import RESERVED, RandomOp, Stream, advance, random_op, stream_of, take
 
@@ -61,7 +61,8 @@ def check_position(name: str, *place: Spec) -> None:
 
 def drawn_dims(name: str, shape: Spec, *bounds: Spec) -> Dims | None:
     """Checks the shape that is asked for and, for integers, the two bounds."""
-    dims = vector_of(shape, f"{name}'s shape")
+    shape.ranked(1, f"{name}'s shape")
+    dims = shape.sizes()
     dims = None if dims is None else as_shape(dims, name)
     if bounds:
         low, high = (scalar_of(bound, f"Each bound of {name}") for bound in bounds)
@@ -127,8 +128,18 @@ def _kernel(
     *bounds: Array,
     **attrs: Any,
 ) -> Array:
-    dtype, dims = attrs.get("dtype") or dtypes.as_dtype(bounds[0].dtype), shape.tolist()
-    position, count = Position.of(key, counter), math.prod(dims)
+    dtype = attrs.get("dtype") or dtypes.as_dtype(bounds[0].dtype)
+    return _drawn(distribution, Position.of(key, counter), shape.tolist(), dtype, *bounds)
+
+
+def _drawn(
+    distribution: Distribution,
+    position: Position,
+    dims: Sequence[int],
+    dtype: DType,
+    *bounds: Array,
+) -> Array:
+    count = math.prod(dims)
     if distribution is philox.truncated_normal:
         return distribution(position, count, dtype).reshape(dims)
     return distribution(ArraySource(position.words, count), dtype, *bounds).reshape(dims)
@@ -204,14 +215,26 @@ def _of_integers(*, seed: int = 0, seed2: int = 0, _stream: Stream | None = None
     """New integers at each call, from `minval` up to but not including `maxval`."""
 
 
-def _stateful(signature: str, attributes: Callable[..., None], stateless: Op, **types: Any) -> Op:
+def _stateful(
+    signature: str,
+    attributes: Callable[..., None],
+    stateless: Op,
+    distribution: Distribution,
+    **types: Any,
+) -> Op:
     def body(
         shape: Tensor, *bounds: Tensor, seed: int, seed2: int, _stream: Stream | None, **attrs: Any
     ) -> Tensor:
-        kind = op.name, shape.dtype, attrs.get("dtype") or bounds[0].dtype
-        stream = stream_of(_stream, seed, seed2, *kind)
+        dtype = attrs.get("dtype") or bounds[0].dtype
+        stream = stream_of(_stream, seed, seed2, op.name, shape.dtype, dtype)
         if executing_eagerly():
-            state = take(stream.cell, math.prod(sizes.static_ints(shape)) * RESERVED)
+            count = math.prod(dims := sizes.static_ints(shape))
+            state = take(stream.cell, count * RESERVED)
+            if count < LARGE:
+                # For a few values, a second op would take most of the time.
+                position, limits = Position.of(state[2:], state), (x._array for x in bounds)
+                values = _drawn(distribution, position, dims, dtype, *limits)
+                return EagerTensor(values.astype(dtype.numpy, copy=False), dtype)
             place = [constant(part, dtypes.uint64) for part in (state[2:], state[:2])]
         else:
             words = advance(stream.handle, dtypes.uint64, _count(shape))
@@ -226,18 +249,27 @@ def _stateful(signature: str, attributes: Callable[..., None], stateless: Op, **
 
 _FLOATS = "(shape: T) -> output: dtype"
 random_uniform = _stateful(
-    f"RandomUniform{_FLOATS}", _of_floats, stateless_random_uniform, dtype=FLOATS
+    f"RandomUniform{_FLOATS}", _of_floats, stateless_random_uniform, philox.uniform, dtype=FLOATS
 )
 random_standard_normal = _stateful(
-    f"RandomStandardNormal{_FLOATS}", _of_floats, stateless_random_normal, dtype=FLOATS
+    f"RandomStandardNormal{_FLOATS}",
+    _of_floats,
+    stateless_random_normal,
+    philox.normal,
+    dtype=FLOATS,
 )
 truncated_normal = _stateful(
-    f"TruncatedNormal{_FLOATS}", _of_floats, stateless_truncated_normal, dtype=FLOATS
+    f"TruncatedNormal{_FLOATS}",
+    _of_floats,
+    stateless_truncated_normal,
+    philox.truncated_normal,
+    dtype=FLOATS,
 )
 random_uniform_int = _stateful(
     "RandomUniformInt(shape: T, minval: Tout, maxval: Tout) -> output: Tout",
     _of_integers,
     stateless_random_uniform_int,
+    philox.integer_between,
     Tout=INDEX,
 )
 
