@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint parity emulators clusters cycles
+.PHONY: peers demo test lint parity emulators clusters cycles
 
 demo: $(VENV)/has-demo
 	$(BIN)/headrace run examples/digits.py
@@ -31,6 +31,12 @@ clusters: $(VENV)/has-test $(VENV)/has-ray $(VENV)/has-mpi
 # A million create, run and delete cycles through the C API.
 cycles: $(VENV)/has-test
 	HEADRACE_CYCLES=1000000 $(BIN)/pytest -q tests/capi/test_memory.py
+
+# DLPack with JAX, in an environment of its own, since TensorFlow and Keras load JAX if they find it.
+peers: $(VENV)/has-test
+	$(PYTHON) -m venv $(VENV)/peers
+	$(VENV)/peers/bin/pip install --quiet --disable-pip-version-check jax
+	PEER_PYTHON=$(VENV)/peers/bin/python $(BIN)/pytest -q tests/devices/test_dlpack.py -k peers
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,5 +1,8 @@
 """The custom-device API, through the logging device of the examples."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -53,6 +56,14 @@ def test_a_captured_variable_draws_a_function_and_its_gradient(new_device):
     gradient = tape.gradient(y, v)
     assert y.device == gradient.device == device.name
     assert gradient.numpy().tolist() == [2, 4]
+
+
+def test_the_example_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "devices.md").read_text()
+    names = {"tf": tf}
+    exec(re.search(r"```python\n(from headrace.devices.*?)```", manual, re.DOTALL)[1], names)
+    devices.unregister(names["device"])
+    assert names["device"].count == 1
 
 
 def test_devices_nest(new_device):

@@ -131,6 +131,12 @@ def test_an_error_drops_the_calls_behind_it_and_ends_the_scope(gate):
     assert outcome(unrelated.numpy) == "InvalidArgumentError"
 
 
+def test_a_tensor_of_a_graph_is_refused_at_once():
+    leaked = tf.function(tf.exp).get_concrete_function(tf.TensorSpec([])).outputs[0]
+    with tf.experimental.async_scope():
+        assert outcome(lambda: tf.exp(leaked)) == "TypeError"
+
+
 def test_gradients():
     def program(tf):
         v = tf.Variable([1.0, 2.0])

@@ -275,7 +275,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
     def read_value(self) -> Tensor:
         """The value now, on the device of the caller's scope."""
         value = self.value()
-        is_placed = state.device_name or type(value) is not EagerTensor
+        is_placed = type(value) is not EagerTensor or (state.stack and state.device_name)
         return OPS["Identity"](value) if is_placed and isinstance(value, EagerTensor) else value
 
     def __tf_tensor__(self, dtype: DType | None = None, name: str | None = None) -> Tensor:

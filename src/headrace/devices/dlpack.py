@@ -125,7 +125,7 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
     is_bfloat = (code, header.bits) == (_BFLOAT, 16)
     header.code = _UNSIGNED if is_bfloat else code
     try:
-        array = np.from_dlpack(_Offer(dlcapsule))  # type: ignore[arg-type]
+        array = np.from_dlpack(_Offer(dlcapsule))
     except (BufferError, RuntimeError, ValueError) as error:
         raise InvalidArgumentError(f"The DLPack capsule cannot be used: {error}") from None
     finally:

@@ -19,7 +19,7 @@ from headrace.core.device import Device
 from headrace.core.errors import CancelledError, FailedPreconditionError
 from headrace.core.op import Call, dispatch
 from headrace.core.state import Interceptor, state
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import EagerTensor, Tensor
 from headrace.devices import placement
 from headrace.devices.pending import PendingTensor
 from headrace.devices.table import table
@@ -61,6 +61,9 @@ class Executor(Interceptor):
 
     def submit(self, device: Device, call: Call) -> tuple[Tensor, ...]:
         """Queues a call. One that makes a resource is waited for, so that handles are real."""
+        for tensor in call.inputs:
+            if not isinstance(tensor, EagerTensor):
+                _ = tensor._array  # A tensor of a graph says here that it is out of scope.
         types = call.op.signature.output_dtypes(call.inputs, call.attrs)
         future: Future[Sequence[Tensor]] = Future()
         with self._changed:

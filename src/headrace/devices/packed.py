@@ -18,7 +18,7 @@ class _Composite(Device):
     name = f"{LOCALHOST}/device:COMPOSITE:0"
     is_custom = False
 
-    def _refuse(self, *_: object) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise InvalidArgumentError(
             "A packed tensor has no one value. Pass it to an op on the device of a component."
         )

@@ -75,7 +75,7 @@ def constant(
 
 def _placed(tensor: Tensor) -> Tensor:
     """A new constant on the scope's device. Those that ops make of their operands stay here."""
-    is_moved = state.device_name and type(tensor) is EagerTensor
+    is_moved = state.stack and state.device_name and type(tensor) is EagerTensor
     return HOOKS["copy_to_scope"](tensor) if is_moved else tensor
 
 
