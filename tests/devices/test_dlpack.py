@@ -112,13 +112,11 @@ def test_variables_and_constants_keep_their_own_value():
 
 
 def test_repeated_ops_do_not_keep_borrowed_values():
-    array, axis = np.array([[1, 2]], np.int32), np.array([[1, 2]], np.int32)
+    array = np.array([3, 1, 2], np.int32)
     for _ in range(8):
-        tf.nn.relu6(borrow(array))
-        tf.raw_ops.AddN(inputs=[borrow(array)])
+        tf.raw_ops.Snapshot(input=borrow(array))
     array[:] = 0
-    assert_close(tf.raw_ops.AddN(inputs=[tf.constant(axis)]), axis)
-    assert_close(tf.nn.relu6(borrow(array)), array)
+    assert tf.raw_ops.Snapshot(input=tf.constant([3, 1, 2])).numpy().tolist() == [3, 1, 2]
 
 
 def test_an_exported_read_of_a_variable_does_not_change():

@@ -171,6 +171,23 @@ def test_cancelling_does_not_wait_for_the_running_op(gate):
     assert (float(running + 1), int(v)) == (2, 0)
 
 
+@pytest.mark.parametrize(
+    "endless",
+    [
+        lambda x: tf.while_loop(lambda x: x > 0, lambda x: [tf.sqrt(x)], [x])[0],
+        lambda x: tf.queue.FIFOQueue(1, tf.float32).dequeue(),
+    ],
+)
+def test_cancelling_stops_a_loop_or_a_wait(gate, endless):
+    function = tf.function(lambda: endless(gate(2.0))).get_concrete_function()
+    set_executor(executor := Executor())
+    result = function()
+    assert gate.reached.wait(PATIENCE)
+    gate.opened.set()
+    executor.cancel()
+    assert outcome(result.numpy) == "CancelledError"
+
+
 def test_an_interrupt_cancels_the_scope(gate):
     with pytest.raises(KeyboardInterrupt), tf.experimental.async_scope():
         waiting = gate(1.0) + 1

@@ -33,7 +33,7 @@ class _Task(NamedTuple):
     device: Device
     call: Call
     future: Future[Sequence[Tensor]]
-    cancellation: Cancellation | None
+    cancellation: Cancellation
 
 
 class Executor(Interceptor):
@@ -46,6 +46,7 @@ class Executor(Interceptor):
     def __init__(self, most_queued: int = MOST_QUEUED) -> None:
         self._most_queued = most_queued
         self._error: BaseException | None = None
+        self._cancellation = Cancellation()
         self._start()
         _executors.add(self)
 
@@ -69,7 +70,7 @@ class Executor(Interceptor):
         with self._changed:
             self._changed.wait_for(lambda: self._unfinished < self._most_queued or self._error)
             self._raise_error()
-            self._queue.put(_Task(self, device, call, future, CURRENT.get()))
+            self._queue.put(_Task(self, device, call, future, CURRENT.get() or self._cancellation))
             self._unfinished += 1
         if dtypes.resource in types:
             return tuple(future.result())
@@ -92,13 +93,15 @@ class Executor(Interceptor):
         self._error = None
 
     def cancel(self) -> None:
-        """Fails with CancelledError, without waiting. A call that has started is not stopped."""
+        """Fails with CancelledError, without waiting. A running call stops if it loops or waits."""
         with self._changed, contextlib.suppress(Empty):
             error = self._error = self._error or CancelledError("The queued ops were cancelled.")
             self._changed.notify_all()
             while task := self._queue.get_nowait():
                 task.future.set_exception(error)
                 self._retire()
+        cancellation, self._cancellation = self._cancellation, Cancellation()
+        cancellation.cancel()
 
     def drain(self) -> None:
         """Returns when all calls have run, or one has failed."""
@@ -185,7 +188,7 @@ def clear_errors() -> None:
 
 @contextlib.contextmanager
 def async_scope() -> Iterator[None]:
-    """Queues the block's calls, and waits at its end. Ctrl-C cancels those that have not begun."""
+    """Queues the block's calls, and waits at its end. Ctrl-C cancels them."""
     outer = state.executor
     set_executor(executor := outer or Executor())
     try:
