@@ -42,19 +42,12 @@ def _arrivals(emitted: Array, states: Array, blank: int, merge: bool) -> Array:
         costs[2, 2:][states[2:] == states[:-2]] = -np.inf
     else:
         costs[0][states != blank] = -np.inf
-    arrivals, left = (
-        np.full(emitted.shape, -np.inf),
-        np.full((len(states) + 2, *states.shape[1:]), -np.inf),
-    )
+    arrivals = np.full(emitted.shape, -np.inf)
     arrivals[:1, :2] = 0
-    row = left.strides[0]
-    sources = np.ndarray(
-        costs.shape, float, left, 2 * row if left.size else 0, (-row, *left.strides)
-    )
+    left = np.full((2 + len(states), states.shape[1]), -np.inf)
     for time in range(1, len(emitted)):
         np.add(arrivals[time - 1], emitted[time - 1], left[2:])
-        ways = sources + costs
-        # This takes a third of the time of np.logaddexp.
+        ways = np.add(costs, [left[2:], left[1:-1], left[:-2]])
         largest = ways.max(0, initial=_LOWEST)
         np.add(np.log(np.exp(ways - largest).sum(0)), largest, arrivals[time])
     return arrivals
@@ -105,11 +98,8 @@ def ctc_loss(
     # The backward pass is the forward one, on each example reversed within its own lengths.
     flipped = (counts - 1 - state) % len(states) * batch + example
     mirror = (lengths - 1 - time) % max(len(scores), 1) * states.size + flipped
-    both = (
-        np.concatenate([emitted, emitted.take(mirror)], 2),
-        np.hstack([states, states.take(flipped)]),
-    )
-    arrivals = _arrivals(*both, blank, ctc_merge_repeated)
+    both = np.concatenate([emitted, emitted.take(mirror)], 2)
+    arrivals = _arrivals(both, np.hstack([states, states.take(flipped)]), blank, ctc_merge_repeated)
     through = arrivals[..., :batch] + emitted + arrivals[..., batch:].take(mirror)
     total = np.logaddexp.reduce(through[:1, :2], (0, 1), initial=-np.inf)
 

@@ -249,20 +249,15 @@ def combined_non_max_suppression(
     for place in range(most):
         if not len(images := images[leaders[images].max(1) > -np.inf]):
             break
-        labels = leaders[images].argmax(1)
-        rivals, variants, each = (
-            left[images, labels],
-            labels % boxes.shape[2],
-            np.arange(len(images)),
-        )
+        labels, each = leaders[images].argmax(1), np.arange(len(images))
+        rivals, variants = left[images, labels], labels % boxes.shape[2]
         best, own = rivals.argmax(1), extents[:, images, variants]
         rows[images, place, :4] = boxes[images, best, variants]
         rows[images, place, 4:] = np.transpose([rivals[each, best], labels])
         found[images] = place + 1
         taken[images, labels] += 1
-        gone = (_iou(own[:, each, best, None], own) > limit) | (
-            taken[images, labels, None] >= per_class
-        )
+        is_full = taken[images, labels, None] >= per_class
+        gone = is_full | (_iou(own[:, each, best, None], own) > limit)
         rivals[gone] = rivals[each, best] = -np.inf
         left[images, labels], leaders[images, labels] = rivals, rivals.max(1)
     corners = rows[..., :4].clip(0, 1) if clip_boxes else rows[..., :4]
