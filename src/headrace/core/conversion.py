@@ -22,13 +22,20 @@ CONVERTERS: list[tuple[Any, Callable[..., Any]]] = []
 _MAY_BECOME = {"b": "biufc", "i": "iufc", "u": "iufc", "f": "fc", "c": "c", "O": "O"}
 _DEFAULTS = {"b": dtypes.bool, "f": dtypes.float32, "c": dtypes.complex128, "O": dtypes.string}
 _LITERALS = frozenset({bool, int, float, complex, str, bytes})
+_NEVER_TENSORS = _LITERALS | {np.ndarray}
+_PLAIN = _NEVER_TENSORS | {list, tuple}
 # Every float type holds numbers of this size, so their conversion needs no check.
 _MODEST = 65504
 
 
 def convert(value: Any, dtype: DType | None = None, hint: DType | None = None) -> Tensor:
     """The value as a tensor: of `dtype` if given, and else of `hint` if it suits the value."""
-    tensor = value if isinstance(value, Tensor) else _from_tensor_like(value, dtype, hint)
+    if isinstance(value, Tensor):
+        tensor: Tensor | None = value
+    elif type(value) in _NEVER_TENSORS:
+        tensor = None
+    else:
+        tensor = _from_tensor_like(value, dtype, hint)
     if tensor is None:
         return constant(*as_array(value, dtype, hint))
     if dtype is not None and tensor.dtype is not dtype:
@@ -62,7 +69,10 @@ def constant(array: Array, dtype: DType) -> Tensor:
 
 def is_tensor_like(value: Any) -> bool:
     """Whether the value is a tensor, or has a dtype of its own and converts itself to one."""
-    return isinstance(value, Tensor) or hasattr(type(value), "__tf_tensor__")
+    if isinstance(value, Tensor):
+        return True
+    # A failed look-up on a class is slow.
+    return type(value) not in _PLAIN and hasattr(type(value), "__tf_tensor__")
 
 
 def as_array(
@@ -94,10 +104,11 @@ def _is_sizes(value: Any) -> bool:
 
 
 def _from_tensor_like(value: Any, dtype: DType | None, hint: DType | None) -> Tensor | None:
-    if type(value) in _LITERALS or type(value) is np.ndarray:
+    if type(value) in (list, tuple) and _LITERALS.issuperset(map(type, value)):
         return None
     if hasattr(type(value), "__tf_tensor__"):
-        return convert(value.__tf_tensor__(dtype=dtype, name=None))
+        tensor = value.__tf_tensor__(dtype=dtype, name=None)
+        return tensor if isinstance(tensor, Tensor) else convert(tensor)
     for kind, converter in CONVERTERS:
         if isinstance(value, kind):
             tensor = converter(value, dtype=dtype, name=None, as_ref=False)

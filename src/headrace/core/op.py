@@ -72,6 +72,8 @@ class Op:
         self.shape_rule: Callable[..., Any] | None = None
         self.input_gradients: dict[str, Callable[..., Any]] = {}
         self.joint_gradient: Callable[..., Sequence[Any]] | None = None
+        # By input dtypes that have passed the checks, the result's, if the kernel can run bare.
+        self.bare: dict[tuple[DType, ...], DType] = {}
         self.differentiable = True
         # Whether inference may run it on constant inputs, to learn its value.
         self.foldable = not stateful and kind is not Kind.HOST
@@ -117,7 +119,7 @@ class Op:
     def __call__(self, *inputs: Any, name: str | None = None, **given: Any) -> Any:
         signature = self.signature
         attrs: Attrs = signature.complete(given) if given or signature.declared else given
-        if signature.takes_lists or len(inputs) != len(signature.inputs):
+        if len(inputs) != signature.arity:
             inputs, attrs = signature.bind(inputs, attrs)
         else:
             for value in inputs:
@@ -188,15 +190,26 @@ def dispatch(call: Call) -> tuple[Tensor, ...]:
             return stack[-1].intercept(call)
         finally:
             state.stack = stack
-    limit, is_large = call.op.compiled_from, False
+    op, arrays, types, is_large = call.op, [], [], False
     for tensor in call.inputs:
         if type(tensor) is not EagerTensor:
             return HOOKS["place"](call)
-        if tensor._array.size >= limit:
+        arrays.append(array := tensor._array)
+        types.append(tensor.dtype)
+        if array.size >= op.compiled_from:
             is_large = True
     if is_large:
         return HOOKS["cpu"].execute(call)
-    return evaluate(call) if call.op.numpy_kernel else HOOKS["cpu"].execute_small(call)
+    if (kernel := op.numpy_kernel) is None:
+        return HOOKS["cpu"].execute_small(call)
+    if (dtype := op.bare.get(tuple(types))) is None:
+        return evaluate(call)
+    try:
+        result = state.quietly(kernel, *arrays, **call.attrs)
+        return (EagerTensor(np.asarray(result, dtype.numpy), dtype),)
+    except (ValueError, IndexError, TypeError, MemoryError):
+        pass  # Such an op has no effects, so `evaluate` can run it again and explain the failure.
+    return evaluate(call)
 
 
 def evaluate(call: Call) -> tuple[Tensor, ...]:
@@ -204,8 +217,10 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
     op, inputs, attrs = call.op, call.inputs, call.attrs
     signature, kernel = op.signature, op.numpy_kernel
     dtypes = signature.output_dtypes(inputs, attrs)
-    if op.kind is not Kind.CORE:
+    if op.kind is not Kind.CORE and op.shape_rule is not None:
         _check_shapes(call)
+    elif signature.is_plain and op.kind is not Kind.HOST and not op.stateful:
+        op.bare[tuple([tensor.dtype for tensor in inputs])] = dtypes[0]
     if kernel is None:
         assert op.body is not None
         # A body may return its input, and tapes tell tensors apart by identity.

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.core import dtypes
-from headrace.core.conversion import as_array, constant, convert, convert_together
+from headrace.core.conversion import as_array, constant, convert, convert_together, is_tensor_like
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.tensor import Tensor
@@ -64,6 +64,7 @@ class Signature:
         # The declared attributes, each with its annotation as text, such as "tuple[int, ...]".
         self.declared: dict[str, str] = {key: function.__annotations__[key] for key in keywords}
         self.defaults: dict[str, Any] = getattr(function, "__kwdefaults__", None) or {}
+        self._names = frozenset(self.declared)
         self.takes_lists = any(arg.count is not None for arg in self.inputs)
         self.single = len(self.outputs) == 1 and self.outputs[0].count is None
         self._typed_by = [
@@ -72,7 +73,26 @@ class Signature:
             for name in (arg.type, arg.count)
             if name and (name in self.declared or arg.count is not None) and self._is_attr(name)
         ]
-        self._type_count = len({arg.type for arg in self.inputs})
+        # How many tensors a call has, unless that depends on the call.
+        self.arity = None if self.takes_lists else len(self.inputs)
+        # Whether there is one output, whose dtype follows from those of the inputs alone.
+        self.is_plain = self.single and not self.takes_lists and not self._typed_by
+        # For each input, the first other one of its type; and with none, the dtype that suits it.
+        self._peers = [
+            next(
+                (
+                    n
+                    for n, other in enumerate(self.inputs)
+                    if other.type == arg.type and other is not arg
+                ),
+                -1,
+            )
+            for arg in self.inputs
+        ]
+        self._alone: list[Any] = [
+            peer < 0 and arg.type not in self.declared and (arg.fixed or self._usual(arg.type))
+            for arg, peer in zip(self.inputs, self._peers, strict=True)
+        ]
         self._checked: dict[tuple[Any, ...], tuple[DType, ...]] = {}
 
     def _is_attr(self, name: str) -> bool:
@@ -83,7 +103,7 @@ class Signature:
     def complete(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """The caller's attributes, with defaults for the rest."""
         merged = self.defaults | attrs
-        if merged.keys() != self.declared.keys():
+        if len(merged) != len(self.declared) or (attrs and not attrs.keys() <= self._names):
             wrong = ", ".join(merged.keys() ^ self.declared.keys())
             raise TypeError(
                 f"{self.name} has the attributes ({', '.join(self.declared)}), "
@@ -122,21 +142,24 @@ class Signature:
         return tuple(flat), attrs
 
     def _with_numbers(self, values: Sequence[Any]) -> tuple[Tensor, ...] | None:
-        """A short cut for the commonest mix: each Python number shares its type with a tensor."""
-        found: dict[str, DType] = {}
-        for arg, value in zip(self.inputs, values, strict=True):
+        """A short cut for when each plain value has a type to itself, or shares a tensor's."""
+        tensors = list(values)
+        for place, value in enumerate(values):
             if isinstance(value, Tensor):
-                found.setdefault(arg.type, value.dtype)
-            elif type(value) not in (float, int):
+                continue
+            if is_tensor_like(value):
+                tensors[place] = convert(value)
+            elif (hint := self._alone[place]) is not False:
+                tensors[place] = convert(value, None, hint)
+            elif (
+                type(value) in (float, int)
+                and (peer := self._peers[place]) >= 0
+                and isinstance(values[peer], Tensor)
+            ):
+                tensors[place] = constant(*as_array(value, values[peer].dtype))
+            else:
                 return None
-        if len(found) != self._type_count:
-            return None
-        return tuple(
-            [
-                value if isinstance(value, Tensor) else constant(*as_array(value, found[arg.type]))
-                for arg, value in zip(self.inputs, values, strict=True)
-            ]
-        )
+        return tuple(tensors)
 
     def _usual(self, type_name: str) -> DType | None:
         """The dtype for plain values where only integers will do, so that [] is an index too."""

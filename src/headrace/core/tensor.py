@@ -113,6 +113,10 @@ class EagerTensor(Tensor):
         return TensorShape.of(self._array.shape)
 
     @property
+    def ndim(self) -> int | None:
+        return self._array.ndim
+
+    @property
     def device(self) -> str:
         return Local.cpu_name()
 
@@ -221,6 +225,10 @@ class DeviceTensor(EagerTensor):
     @property
     def shape(self) -> TensorShape:
         return self.spec.shape
+
+    @property
+    def ndim(self) -> int | None:
+        return self.shape.rank
 
     @property
     def device(self) -> str:

@@ -10,7 +10,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.registry import OPS
 from headrace.core.spec import Spec
-from headrace.core.tensor import Tensor
+from headrace.core.tensor import EagerTensor, Tensor
 
 # The gradient of a variable's handle is that of its value, and a list's is a list of gradients.
 DIFFERENTIABLE = dtypes.INEXACT | {dtypes.resource, dtypes.variant}
@@ -25,7 +25,10 @@ def differentiable(tensor: Tensor) -> bool:
     """Whether the tensor can have a gradient, judging also by what a handle or list holds."""
     if tensor.dtype.kind != "O" or tensor.dtype is dtypes.string:
         return tensor.dtype in DIFFERENTIABLE
-    contents = tensor.spec.contents
+    if type(tensor) is EagerTensor and not tensor._array.ndim:
+        contents = getattr(tensor._array.item(), "contents", None)
+    else:
+        contents = tensor.spec.contents
     return tensor.dtype is dtypes.variant if contents is None else contents.dtype in DIFFERENTIABLE
 
 

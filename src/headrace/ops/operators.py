@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy import asarray
 
 from headrace.core import dtypes, overloading
 from headrace.core.conversion import convert, is_tensor_like
 from headrace.core.dtypes import DType
 from headrace.core.op import LARGE
 from headrace.core.registry import HOOKS, OPS
+from headrace.core.spec import Array
 from headrace.core.state import state
 from headrace.core.tensor import EagerTensor, Tensor
+from headrace.core.variable import Variable
 from headrace.ops import elementwise, matmul
 
 Binary = Callable[..., Tensor]
@@ -31,6 +34,8 @@ _PLAIN = {
 def operands(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Two tensors. A plain value takes the dtype of the other, or of the first if both are."""
     if isinstance(x, Tensor):
+        if type(y) is Variable:
+            return x, y.value()
         return x, y if isinstance(y, Tensor) else convert(y, None if is_tensor_like(y) else x.dtype)
     if is_tensor_like(x):
         return operands(convert(x), y)
@@ -98,6 +103,19 @@ def _matmul(a: Any, b: Any) -> Tensor:
     return matmul.matmul(a, b)
 
 
+@lru_cache(maxsize=1024)
+def _nonzero_scalar(number: float, dtype: DType) -> Array | None:
+    try:
+        return state.quietly(np.array, number, dtype.numpy)
+    except OverflowError:
+        return None
+
+
+def _scalar(number: float, dtype: DType) -> Array | None:
+    """NumPy takes longer to convert a number than to add two short arrays. -0.0 equals 0.0."""
+    return _nonzero_scalar(number, dtype) if number else np.array(number, dtype.numpy)
+
+
 def _direct(
     general: Binary, ufunc: np.ufunc, kinds: str = "fi", returns: DType | None = None
 ) -> Binary:
@@ -110,22 +128,24 @@ def _direct(
     def apply(x: Any, y: Any) -> Tensor:
         if state.stack:
             return general(x, y)
-        if type(x) is EagerTensor:
-            dtype, a = x.dtype, x._array
+        if type(x) is Variable:
+            x = x.value()
+        if type(y) is Variable:
+            y = y.value()
+        if type(x) is EagerTensor and (dtype := x.dtype) in plain:
+            a = x._array
             if type(y) is EagerTensor:
-                b = y._array
-                suits = y.dtype is dtype and dtype in plain and a.size < LARGE > b.size
+                b = y._array if y.dtype is dtype else None
             else:
-                b, suits = y, type(y) in plain.get(dtype, ()) and a.size < LARGE
-        elif type(y) is EagerTensor:
-            dtype, a, b = y.dtype, x, y._array
-            suits = type(x) in plain.get(dtype, ()) and b.size < LARGE
+                b = _scalar(y, dtype) if type(y) in plain[dtype] else None
+        elif type(y) is EagerTensor and type(x) in plain.get(dtype := y.dtype, ()):
+            a, b = _scalar(x, dtype), y._array
         else:
-            suits = False
-        if suits:
+            return general(x, y)
+        if a is not None and b is not None and a.size < LARGE > b.size:
             try:
-                return EagerTensor(np.asarray(state.quietly(ufunc, a, b)), returns or dtype)
-            except (ValueError, OverflowError, MemoryError):
+                return EagerTensor(asarray(state.quietly(ufunc, a, b)), returns or dtype)
+            except (ValueError, MemoryError):
                 pass
         return general(x, y)
 
