@@ -10,7 +10,6 @@ import numpy as np
 
 from headrace.compiler.index import LEAST_SIZE
 from headrace.compiler.ir import Buffer
-from headrace.compiler.launch import picker
 from headrace.compiler.lowering import dense_lists
 from headrace.compiler.lowering.lists import from_rows
 from headrace.compiler.sizes import Guards, as_indices
@@ -19,6 +18,7 @@ from headrace.compiler.values import Handle, Value
 from headrace.core import dtypes
 from headrace.core.cell import Cell
 from headrace.core.dtypes import DType
+from headrace.core.picking import picker
 from headrace.core.spec import Array, Spec
 from headrace.core.tensor import Tensor
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from operator import call, itemgetter
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -96,11 +96,3 @@ def _dense(array: Array) -> Array:
     copy = allocate(array.shape, array.dtype)
     np.copyto(copy, array)
     return copy
-
-
-def picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    """The quickest function that takes these items from a sequence."""
-    start = places[0] if places else 0
-    if start >= 0 and list(places) == list(range(start, start + len(places))):
-        return itemgetter(slice(start, start + len(places)))
-    return itemgetter(*places) if len(places) > 1 else lambda items: [items[start]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace.compiler import debug
 from headrace.compiler.lowering.context import HANDLERS, LOWERINGS
@@ -18,8 +18,8 @@ from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor
 from headrace.graph.func_graph import FuncGraph
-from headrace.graph.interpreter import run_operation
-from headrace.graph.operation import Operation, SymbolicTensor
+from headrace.graph.interpreter import Walk, take_steps
+from headrace.graph.operation import Operation
 
 _CARRIED = NATIVE_DTYPES | {dtypes.resource, dtypes.variant}
 # Ops that compute nothing, or return a view. Alone they gain nothing from being compiled.
@@ -32,6 +32,8 @@ _FREE = {
     "AssignVariableOp",
     "Reshape",
 }
+# The stateful ops that change nothing.
+_READS = {"ReadVariableOp", "ResourceGather", "LookupTableFindV2", "LookupTableSizeV2"}
 
 
 class _Piece(NamedTuple):
@@ -39,20 +41,23 @@ class _Piece(NamedTuple):
 
     start: int
     end: int
-    segment: Segment | None
+    segment: Segment | None = None
+    # The slots of the segment's inputs and outputs, and those that it frees.
+    inputs: Sequence[int] = ()
+    outputs: Sequence[int] = ()
+    spent: Sequence[int] = ()
 
 
 class Program:
     """Callable on the arrays of the graph's inputs. It compiles at the first call."""
 
     def __init__(self, graph: FuncGraph, all_sizes_vary: bool = False) -> None:
-        self._inputs, self._outputs = list(graph.inputs), list(graph.outputs)
-        self._patience = 0 if all_sizes_vary else 1
+        self._patience, self._dtypes = int(not all_sizes_vary), [x.dtype for x in graph.inputs]
         needed = graph.needed_operations()
-        self._operations = [operation for operation in needed if operation.type != "Const"]
-        self._constants = {id(c.outputs[0]): c.attrs["value"] for c in needed if c.type == "Const"}
-        self._last_use = {id(x): n for n, user in enumerate(self._operations) for x in user.inputs}
-        self._last_use |= dict.fromkeys(map(id, self._outputs), len(self._operations))
+        self._operations = _in_few_runs([op for op in needed if op.type != "Const"])
+        constants = [op.outputs[0] for op in needed if op.type == "Const"]
+        self._constants = [EagerTensor(x.op.attrs["value"], x.dtype) for x in constants]
+        self._walk = Walk([*graph.inputs, *constants], self._operations, graph.outputs)
         self._splitting = threading.Lock()
         self._pieces: dict[int, _Piece] = {}
         start = 0
@@ -60,9 +65,10 @@ class Program:
             start = self._add_piece(start, start + len(list(run)), native)
         for name in sorted({op.type for op in self._operations if not _may_be_native(op)}):
             debug.show("graph", f"{name} ends a region: it runs on the host".__str__)
+        # One segment can take the graph's inputs as they come, and return its outputs.
         self._whole: Segment | None = None
         if len(self._pieces) == 1 and self._pieces[0].segment:
-            self._whole = Segment(self._operations, self._inputs, self._outputs, self._patience)
+            self._whole = Segment(self._operations, graph.inputs, graph.outputs, self._patience)
 
     @property
     def is_one_region(self) -> bool:
@@ -75,16 +81,16 @@ class Program:
         return launch.run if launch else self.__call__
 
     def _add_piece(self, start: int, end: int, native: bool) -> int:
-        operations, segment = self._operations[start:end], None
+        operations, walk, piece = self._operations[start:end], self._walk, _Piece(start, end)
         if native and any(operation.type not in _FREE for operation in operations):
             made = {id(x): x for operation in operations for x in operation.outputs}
             used = {id(x): x for operation in operations for x in operation.inputs}
-            inputs = [
-                x for key, x in used.items() if key not in made and key not in self._constants
-            ]
-            outputs = [x for key, x in made.items() if self._last_use.get(key, -1) >= end]
+            inputs = [x for key, x in used.items() if key not in made and x.op.type != "Const"]
+            outputs = [x for x in made.values() if walk.last_use[walk.slots_of([x])[0]] >= end]
+            spent = [slot for slot in walk.slots_of(inputs) if walk.last_use[slot] < end]
             segment = Segment(operations, inputs, outputs, self._patience)
-        self._pieces[start] = _Piece(start, end, segment)
+            piece = _Piece(start, end, segment, *map(walk.slots_of, (inputs, outputs)), spent)
+        self._pieces[start] = piece
         return end
 
     def _split(self, piece: _Piece, count: int) -> None:
@@ -108,45 +114,47 @@ class Program:
             except StuckError as error:
                 self._split(self._pieces[0], error.count)
                 self._whole = whole = None
-        values = self._constants | dict(zip(map(id, self._inputs), arrays, strict=True))
-        start = 0
-        while start < len(self._operations):
-            piece = self._pieces[start]
-            try:
-                if whole is not None or not self._run_natively(piece, values):
-                    self._interpret(piece, values)
-                start = piece.end
-            except StuckError as error:
-                self._split(piece, error.count)
-        return [values[id(tensor)] for tensor in self._outputs]
-
-    def _run_natively(self, piece: _Piece, values: dict[int, Array]) -> bool:
-        segment = piece.segment
-        if (
-            segment is None
-            or (results := segment.run([values[id(x)] for x in segment.inputs])) is None
-        ):
-            return False
-        values.update(zip(map(id, segment.outputs), results, strict=True))
-        self._release(segment.inputs, piece.end, values)
-        return True
-
-    def _interpret(self, piece: _Piece, values: dict[int, Array]) -> None:
+        inputs = [EagerTensor(*pair) for pair in zip(arrays, self._dtypes, strict=True)]
+        values, start = self._walk.begin(inputs + self._constants), 0
         with using_stack():
-            for number in range(piece.start, piece.end):
-                operation = self._operations[number]
-                inputs = [EagerTensor(values[id(x)], x.dtype) for x in operation.inputs]
-                results = [tensor._array for tensor in run_operation(operation, inputs)]
-                values.update(zip(map(id, operation.outputs), results, strict=True))
-                del inputs, results
-                self._release([*operation.inputs, *operation.outputs], number + 1, values)
+            while start < len(self._operations):
+                piece = self._pieces[start]
+                try:
+                    if whole is not None or not _run_natively(piece, values):
+                        take_steps(self._walk.steps[piece.start : piece.end], values)
+                    start = piece.end
+                except StuckError as error:
+                    self._split(piece, error.count)
+        return [values[slot]._array for slot in self._walk.outputs]
 
-    def _release(
-        self, tensors: Sequence[SymbolicTensor], time: int, values: dict[int, Array]
-    ) -> None:
-        for tensor in tensors:
-            if self._last_use.get(id(tensor), -1) < time:
-                values.pop(id(tensor), None)
+
+def _run_natively(piece: _Piece, values: list[Any]) -> bool:
+    if (segment := piece.segment) is None:
+        return False
+    if (results := segment.run([values[slot]._array for slot in piece.inputs])) is None:
+        return False
+    for slot, result, tensor in zip(piece.outputs, results, segment.outputs, strict=True):
+        values[slot] = EagerTensor(result, tensor.dtype)
+    for slot in piece.spent:
+        values[slot] = None
+    return True
+
+
+def _in_few_runs(operations: list[Operation]) -> list[Operation]:
+    """Moves operations up, so that native and host ones alternate as seldom as they can.
+
+    Native ones get even levels. Nothing moves across an operation that has an effect.
+    """
+    levels: dict[Operation, int] = {}
+    floor = highest = 0
+    for operation in operations:
+        acts = operation.stateful and operation.type not in _READS
+        before = [x.op for x in operation.inputs] + list(operation.control_inputs)
+        level = highest if acts else max([floor, *(levels.get(other, 0) for other in before)])
+        level += level % 2 == _may_be_native(operation)
+        levels[operation], highest = level, max(highest, level)
+        floor = level if acts else floor
+    return sorted(operations, key=levels.__getitem__)
 
 
 def _slices_at_an_offset(operation: Operation) -> bool:

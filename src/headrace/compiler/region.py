@@ -9,7 +9,7 @@ from typing import Any
 from headrace.compiler.allocation import allocate
 from headrace.compiler.index import LEAST_SIZE, Atom, Index, Symbol, atoms_in, substitute
 from headrace.compiler.ir import Buffer, Check, all_steps
-from headrace.compiler.launch import NO_MEMORY, UNPREPARED, Launch, Prepared, picker
+from headrace.compiler.launch import NO_MEMORY, UNPREPARED, Launch, Prepared
 from headrace.compiler.lowering import dense_lists
 from headrace.compiler.lowering.lists import OutgrownError
 from headrace.compiler.native import compiled
@@ -17,6 +17,7 @@ from headrace.compiler.sizes import as_index, as_indices
 from headrace.compiler.specialise import FIRST_CAPACITY, Specialiser
 from headrace.compiler.values import Handle, Value
 from headrace.core.cell import arrays_of, exclusive_arrays_of, versions_of
+from headrace.core.picking import picker
 from headrace.core.spec import Array, Spec
 from headrace.core.tensor import Tensor, boxed
 

@@ -71,7 +71,7 @@ class Segment:
         patience: int,
         divisible: bool = True,
     ) -> None:
-        self.operations, self.inputs, self.outputs = operations, inputs, outputs
+        self.operations, self.inputs, self.outputs = operations, [*inputs], [*outputs]
         self._patience, self._divisible = patience, divisible
         self._arguments = Arguments([tensor.dtype for tensor in inputs])
         self._variants: list[tuple[Key, Region]] = []

@@ -38,6 +38,7 @@ from headrace.core.spec import MOST_SIZES, Array, Spec, known
 from headrace.core.state import Tracer, using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.graph.func_graph import FuncGraph
+from headrace.graph.interpreter import replay
 from headrace.graph.operation import Operation
 
 FIRST_CAPACITY = 16
@@ -78,11 +79,7 @@ class Specialiser(Tracer):
         return self.intercept(Call(operation.definition, inputs, operation.attrs))
 
     def call(self, graph: FuncGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
-        values = {id(slot): value for slot, value in zip(graph.inputs, inputs, strict=True)}
-        for operation in graph.needed_operations():
-            results = self.run(operation, [values[id(tensor)] for tensor in operation.inputs])
-            values.update(zip(map(id, operation.outputs), results, strict=True))
-        return [values[id(tensor)] for tensor in graph.outputs]
+        return replay(graph, inputs, self.run)
 
     def intercept(self, call: Call) -> tuple[Tensor, ...]:
         op, attrs = call.op, call.attrs

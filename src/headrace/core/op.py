@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from headrace.core.checking import Checker
+from headrace.core.conversion import convert
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError, ResourceExhaustedError
 from headrace.core.overloading import ELEMENTWISE, try_elementwise
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.signature import Attrs, Signature
 from headrace.core.state import state
-from headrace.core.tensor import EagerTensor, Tensor
+from headrace.core.tensor import EagerTensor, Tensor, TensorLike
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,10 +72,13 @@ class Op:
         self.body = function if kind is Kind.COMPOSITE else None
         self.numpy_kernel = None if kind is Kind.COMPOSITE else function
         self.shape_rule: Callable[..., Any] | None = None
+        self.check_shapes: Callable[[Sequence[Tensor], Attrs], None] = lambda inputs, attrs: None
+        # Whether its kernel raises by itself on all that it should refuse.
+        self.runs_unchecked = kind is not Kind.HOST
         self.input_gradients: dict[str, Callable[..., Any]] = {}
         self.joint_gradient: Callable[..., Sequence[Any]] | None = None
-        # By input dtypes that have passed the checks, the result's, if the kernel can run bare.
-        self.bare: dict[tuple[DType, ...], DType] = {}
+        # If the kernel needs nothing around it: the result's dtype, by those of valid calls.
+        self.bare: dict[tuple[Any, ...], DType] = {}
         self.differentiable = True
         # Whether inference may run it on constant inputs, to learn its value.
         self.foldable = not stateful and kind is not Kind.HOST
@@ -82,7 +87,8 @@ class Op:
 
     def shape(self, rule: Function) -> Function:
         """Sets the rule that checks the input Specs, and gives each output's Dims or Spec."""
-        self.shape_rule = rule
+        self.shape_rule, self.check_shapes = rule, Checker(self.signature, rule).check
+        self.runs_unchecked = self.kind is Kind.CORE
         return rule
 
     def kernel(self, kernel: Function) -> Function:
@@ -124,6 +130,9 @@ class Op:
         else:
             for value in inputs:
                 if not isinstance(value, Tensor):
+                    if len(inputs) == 1 and isinstance(value, TensorLike):
+                        inputs = (convert(value),)
+                        break
                     if ELEMENTWISE and self.is_elementwise:
                         result = try_elementwise(partial(self, name=name, **given), inputs)
                         if result is not NotImplemented:
@@ -202,13 +211,15 @@ def dispatch(call: Call) -> tuple[Tensor, ...]:
         return HOOKS["cpu"].execute(call)
     if (kernel := op.numpy_kernel) is None:
         return HOOKS["cpu"].execute_small(call)
+    if op.signature.typed_by:
+        types += op.signature.typing_attrs(call.attrs)
     if (dtype := op.bare.get(tuple(types))) is None:
         return evaluate(call)
     try:
         result = state.quietly(kernel, *arrays, **call.attrs)
         return (EagerTensor(np.asarray(result, dtype.numpy), dtype),)
     except (ValueError, IndexError, TypeError, MemoryError):
-        pass  # Such an op has no effects, so `evaluate` can run it again and explain the failure.
+        pass  # A kernel fails before it has any effect, so `evaluate` can try again and explain.
     return evaluate(call)
 
 
@@ -217,10 +228,10 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
     op, inputs, attrs = call.op, call.inputs, call.attrs
     signature, kernel = op.signature, op.numpy_kernel
     dtypes = signature.output_dtypes(inputs, attrs)
-    if op.kind is not Kind.CORE and op.shape_rule is not None:
-        _check_shapes(call)
-    elif signature.is_plain and op.kind is not Kind.HOST and not op.stateful:
-        op.bare[tuple([tensor.dtype for tensor in inputs])] = dtypes[0]
+    if not op.runs_unchecked:
+        op.check_shapes(inputs, attrs)
+    elif signature.single and not signature.takes_lists and kernel is not None:
+        op.bare[(*[tensor.dtype for tensor in inputs], *signature.typing_attrs(attrs))] = dtypes[0]
     if kernel is None:
         assert op.body is not None
         # A body may return its input, and tapes tell tensors apart by identity.
@@ -239,7 +250,7 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
         if op.kind is Kind.HOST and op.stateful:
             raise
         # The shape rule says what is wrong better than NumPy does.
-        _check_shapes(call)
+        op.check_shapes(inputs, attrs)
         raise InvalidArgumentError(f"{op.name}: {error}") from None
     except MemoryError as error:
         raise ResourceExhaustedError(f"{op.name}: {error}") from None
@@ -247,13 +258,3 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
         EagerTensor(np.asarray(result, dtype.numpy), dtype)
         for result, dtype in zip(results, dtypes, strict=True)
     )
-
-
-def _check_shapes(call: Call) -> None:
-    if (rule := call.op.shape_rule) is not None:
-        signature = call.op.signature
-        specs = signature.group_inputs([tensor.spec for tensor in call.inputs], call.attrs)
-        try:
-            rule(*specs, **signature.keywords(call.attrs))
-        except InvalidArgumentError as error:
-            raise error from None

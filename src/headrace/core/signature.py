@@ -11,6 +11,7 @@ other attribute is a keyword-only parameter of the function that defines the op.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from headrace.core import dtypes
 from headrace.core.conversion import as_array, constant, convert, convert_together, is_tensor_like
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError
+from headrace.core.picking import picker
 from headrace.core.tensor import Tensor
 
 Attrs = Mapping[str, Any]
@@ -64,10 +66,9 @@ class Signature:
         # The declared attributes, each with its annotation as text, such as "tuple[int, ...]".
         self.declared: dict[str, str] = {key: function.__annotations__[key] for key in keywords}
         self.defaults: dict[str, Any] = getattr(function, "__kwdefaults__", None) or {}
-        self._names = frozenset(self.declared)
         self.takes_lists = any(arg.count is not None for arg in self.inputs)
         self.single = len(self.outputs) == 1 and self.outputs[0].count is None
-        self._typed_by = [
+        self.typed_by = [
             name
             for arg in (*self.inputs, *self.outputs)
             for name in (arg.type, arg.count)
@@ -75,8 +76,9 @@ class Signature:
         ]
         # How many tensors a call has, unless that depends on the call.
         self.arity = None if self.takes_lists else len(self.inputs)
-        # Whether there is one output, whose dtype follows from those of the inputs alone.
-        self.is_plain = self.single and not self.takes_lists and not self._typed_by
+        self.typing_attrs = picker(self.typed_by)
+        # Whether nothing may be cached by its calls, as when an attribute is a graph or an array.
+        self.is_opaque = re.search("FuncGraph|Array", str(self.declared.values())) is not None
         # For each input, the first other one of its type; and with none, the dtype that suits it.
         self._peers = [
             next(
@@ -103,7 +105,7 @@ class Signature:
     def complete(self, attrs: dict[str, Any]) -> dict[str, Any]:
         """The caller's attributes, with defaults for the rest."""
         merged = self.defaults | attrs
-        if len(merged) != len(self.declared) or (attrs and not attrs.keys() <= self._names):
+        if len(merged) != len(self.declared) or not attrs.keys() <= self.declared.keys():
             wrong = ", ".join(merged.keys() ^ self.declared.keys())
             raise TypeError(
                 f"{self.name} has the attributes ({', '.join(self.declared)}), "
@@ -169,8 +171,8 @@ class Signature:
     def output_dtypes(self, inputs: Iterable[Any], attrs: Attrs) -> tuple[DType, ...]:
         """Checks the dtypes of the inputs, which are tensors or Specs, and gives the outputs'."""
         key = given = tuple([tensor.dtype for tensor in inputs])
-        if self._typed_by:
-            key += tuple([attrs[name] for name in self._typed_by])
+        if self.typed_by:
+            key += (*self.typing_attrs(attrs),)
         try:
             return self._checked[key]
         except KeyError:

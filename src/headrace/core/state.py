@@ -121,7 +121,7 @@ def finish_queued() -> None:
 
 def announce(variable: Any) -> None:
     """Tells the interceptors that are about to see ops on this variable."""
-    for interceptor in reversed(state.stack):
+    for interceptor in state.stack[::-1]:
         interceptor.variable_used(variable)
         if isinstance(interceptor, Tracer):
             break

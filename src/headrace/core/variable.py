@@ -16,6 +16,7 @@ from headrace.core.cell import Cell
 from headrace.core.conversion import convert
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.errors import OpError
+from headrace.core.op import Call, dispatch
 from headrace.core.operators import Operators
 from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
@@ -270,7 +271,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
         """The value now, on the variable's device. Later updates do not change the tensor."""
         if not state.stack and self._cell is not None:
             return EagerTensor(self._cell.read(), self._dtype)
-        return OPS["ReadVariableOp"](self._announced_handle(), dtype=self._dtype)
+        inputs = (self._announced_handle(),)
+        return dispatch(Call(OPS["ReadVariableOp"], inputs, {"dtype": self._dtype}))[0]
 
     def read_value(self) -> Tensor:
         """The value now, on the device of the caller's scope."""

@@ -11,6 +11,7 @@ from headrace.core import nest
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor
+from headrace.core.variable import Variable
 from headrace.derivatives import sums
 
 
@@ -26,8 +27,14 @@ def is_variable(value: Any) -> bool:
     return hasattr(type(value), "handle") or hasattr(value, "_should_act_as_resource_variable")
 
 
+def _are_variables(items: Iterable[Any]) -> bool:
+    return {*map(type, items)} == {Variable}
+
+
 def tensors_of(structure: Any, role: str) -> list[Tensor]:
     """The tensors in a nest: handles for variables, and the inexact parts of composite tensors."""
+    if type(structure) in (list, tuple) and _are_variables(structure):
+        return [variable.handle for variable in structure]
     return [tensor for leaf in nest.flatten(structure) for tensor in _tensors_of_leaf(leaf, role)]
 
 
@@ -65,6 +72,8 @@ def seeds_for(targets: Any, grads: Any) -> list[tuple[Tensor, Any]]:
 def arranged_like(structure: Any, grads: Iterable[Any], unconnected: Any) -> Any:
     """Gradients for `tensors_of(structure)`, laid out as the structure is."""
     zero = UnconnectedGradients(unconnected) is UnconnectedGradients.ZERO
+    if not zero and type(structure) in (list, tuple) and _are_variables(structure):
+        return type(structure)(grads)
     remaining = iter(grads)
     leaves = [_arranged_leaf(leaf, remaining, zero) for leaf in nest.flatten(structure)]
     return nest.pack_sequence_as(structure, leaves)

@@ -115,7 +115,8 @@ class StepRecord(Record):
     step: Step
 
 
-_NO_CALL = Call(movement.identity, (), {})
+# What made a tensor that is watched.
+NO_CALL = Call(movement.identity, (), {})
 
 
 class Tape(Differentiator):
@@ -152,7 +153,7 @@ class Tape(Differentiator):
     def watch(self, tensor: Tensor) -> None:
         if id(tensor) not in self.records and sums.differentiable(tensor):
             self._watched.append(tensor)
-            self._enter(Record(tensor), tensor, _NO_CALL)
+            self._enter(Record(tensor), tensor, NO_CALL)
 
     def watch_variable(self, variable: Any) -> None:
         self.variables[id(variable)] = variable

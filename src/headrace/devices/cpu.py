@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from headrace.core.device import Runner
 from headrace.core.dtypes import DType
 from headrace.core.op import Call, Op, evaluate
 from headrace.core.registry import HOOKS
+from headrace.core.signature import Attrs
 from headrace.core.spec import Array, Spec
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor
-from headrace.devices.recipes import run_body
+from headrace.devices.recipes import replayed
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import interpret
 
 # A layer's op sees a few shapes again and again, and static sizes make somewhat better code.
 _EAGER_PATIENCE = 3
+_MOST_OPS = 1024
+
+# The ops that have been compiled alone, by op, attributes and dtypes.
+_alone: dict[Hashable, tuple[Any, Sequence[DType]]] = {}
 
 
 class Cpu:
@@ -27,19 +32,29 @@ class Cpu:
         self.compiles = os.environ.get("HEADRACE_JIT") != "0"
 
     def execute(self, call: Call) -> tuple[Tensor, ...]:
-        op, inputs = call.op, call.inputs
-        repays = op.repays_compiling
-        if self.compiles and (repays is None or repays(*(tensor._array for tensor in inputs))):
-            dtypes = op.signature.output_dtypes(inputs, call.attrs)
-            compiled = _one_op(op, _attrs_key(call), tuple([tensor.dtype for tensor in inputs]))
-            if (results := compiled([tensor._array for tensor in inputs])) is not None:
-                return tuple(map(EagerTensor, results, dtypes))
+        op, arrays, name = call.op, [], [call.op, *call.attrs.items()]
+        for tensor in call.inputs:
+            arrays.append(tensor._array)
+            name.append(tensor.dtype)
+        if self.compiles and (op.repays_compiling is None or op.repays_compiling(*arrays)):
+            try:
+                run, types = _alone[tuple(name)]
+            except (KeyError, TypeError):
+                run, types = _compiled_alone(call)
+            if (results := run(arrays)) is not None:
+                return (*map(EagerTensor, results, types),)
         return self.execute_small(call)
 
     def execute_small(self, call: Call) -> tuple[Tensor, ...]:
         if call.op.numpy_kernel or call.op.stateful or not self.compiles:
             return evaluate(call)
-        return run_body(call, _attrs_key(call))
+        op, attrs = call.op, call.attrs
+        name = op, _attrs_key(call)
+        outputs = replayed(name, lambda inputs: _body(op, inputs, attrs), call.inputs)
+        return evaluate(call) if outputs is None else tuple(outputs)
+
+    def replayed(self, *arguments: Any) -> Sequence[Any] | None:
+        return replayed(*arguments) if self.compiles else None
 
     def prepare(self, graph: FuncGraph) -> Runner:
         if not self.compiles:
@@ -53,15 +68,20 @@ class Cpu:
         return runner if isinstance(runner, partial) else runner.narrowed(arrays)
 
 
+def _body(op: Op, inputs: Sequence[Tensor], attrs: Attrs) -> list[Tensor]:
+    assert op.body is not None
+    return op.apply(op.body, inputs, attrs)
+
+
 def _attrs_key(call: Call) -> tuple[tuple[str, Any], ...]:
     return tuple([(k, tuple(v) if type(v) is list else v) for k, v in call.attrs.items()])
 
 
-@lru_cache(maxsize=1024)
-def _one_op(
-    op: Op, attrs: tuple[tuple[str, Any], ...], dtypes: tuple[DType, ...]
-) -> Callable[[Sequence[Array]], Sequence[Array] | None]:
-    """The op compiled alone. That gives None for inputs that its kernel or body has to take."""
+def _compiled_alone(call: Call) -> tuple[Any, Sequence[DType]]:
+    """What runs the op, or gives None for inputs that its kernel has to take; and its dtypes."""
+    op, attrs, dtypes = call.op, _attrs_key(call), [tensor.dtype for tensor in call.inputs]
+    if (known := _alone.get(name := (op, *attrs, *dtypes))) is not None:
+        return known
     from headrace.compiler.segment import Segment
 
     with using_stack():
@@ -70,9 +90,12 @@ def _one_op(
         outputs = op.signature.output_dtypes(call.inputs, call.attrs)
         operation = graph.add(call, [Spec(dtype, None) for dtype in outputs])
     operation.place = None
-    return Segment(
+    if len(_alone) >= _MOST_OPS:
+        _alone.pop(next(iter(_alone)), None)
+    segment = Segment(
         [operation], graph.inputs, operation.outputs, _EAGER_PATIENCE, divisible=False
-    ).run
+    )
+    return _alone.setdefault(name, (segment.run, outputs))
 
 
 CPU = Cpu()

@@ -14,6 +14,9 @@ from headrace.core.spec import Array, Dims, Spec, broadcast_dims, merge_dims, un
 from headrace.core.tensor import Tensor
 from headrace.ops import creation, elementwise, gather, movement, numerics, reductions, sizes
 
+# Cross entropy is a dozen steps in NumPy, so one native call is quicker even for a small batch.
+_CROSS_ENTROPY_COMPILED_FROM = 256
+
 
 def _row_sums(x: Tensor) -> Tensor:
     return reductions.reduce_sum(x, -1, keepdims=True)
@@ -60,7 +63,9 @@ log_softmax.gradient("logits")(lambda grad, y, logits: grad - _row_sums(grad) * 
 
 
 @composite_op(
-    "SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> loss: T, backprop: T", T=FLOATS
+    "SoftmaxCrossEntropyWithLogits(features: T, labels: T) -> loss: T, backprop: T",
+    T=FLOATS,
+    compiled_from=_CROSS_ENTROPY_COMPILED_FROM,
 )
 def softmax_cross_entropy_with_logits(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's loss, and its gradient given that the row's labels add up to one."""
@@ -114,6 +119,7 @@ def _cross_entropy_gradients(
     "SparseSoftmaxCrossEntropyWithLogits(features: T, labels: Tlabels) -> loss: T, backprop: T",
     T=FLOATS,
     Tlabels=INDEX,
+    compiled_from=_CROSS_ENTROPY_COMPILED_FROM,
 )
 def sparse_softmax_cross_entropy_with_logits(
     logits: Tensor, labels: Tensor

@@ -11,6 +11,7 @@ from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import activations, elementwise, movement
+from headrace.ops.fusing import fused
 
 relu = of_features("nn.relu", activations.relu, "max(features, 0).")
 relu6 = of_features("nn.relu6", activations.relu6, "The features, limited to between 0 and 6.")
@@ -43,10 +44,23 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
         x = convert(features)
         if not x.dtype.is_floating:
             raise ValueError(f"gelu needs floating-point features, not {x.dtype.name}.")
-        if approximate:
-            inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
-            return 0.5 * x * (1 + elementwise.tanh(inner))
-        return 0.5 * x * elementwise.erfc(x * -math.sqrt(0.5))
+        return _approximate_gelu(x) if approximate else _gelu(x)
+
+
+@fused
+def _gelu(x: Tensor) -> Tensor:
+    return 0.5 * x * elementwise.erfc(x * -math.sqrt(0.5))
+
+
+@fused
+def _approximate_gelu(x: Tensor) -> Tensor:
+    inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
+    return 0.5 * x * (1 + elementwise.tanh(inner))
+
+
+@fused
+def _silu(x: Tensor) -> Tensor:
+    return x * elementwise.sigmoid(x)
 
 
 @overloading.elementwise(1)
@@ -54,5 +68,5 @@ def silu(features: Any, beta: Any = 1.0) -> Tensor:
     """features * sigmoid(beta * features), also called swish."""
     x = convert(features)
     if isinstance(beta, float) and beta == 1:
-        return x * elementwise.sigmoid(x)
+        return _silu(x)
     return x * elementwise.sigmoid(elementwise.cast_to(convert(beta, hint=x.dtype), x.dtype) * x)

@@ -13,6 +13,7 @@ from headrace.core.errors import InvalidArgumentError
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import activations, elementwise, movement, normalization, sizes, softmax
+from headrace.ops.fusing import fused
 from headrace.ops.reductions import reduce_sum
 
 
@@ -77,10 +78,15 @@ def sigmoid_cross_entropy_with_logits(
     """The cross entropy of each sigmoid(logit) with its label, a probability."""
     with name_scope(name or "logistic_loss"):
         labels, logits = _alike("sigmoid_cross_entropy_with_logits", labels, logits)
-        # Either form is exact. The one with a negative argument to softplus does not cancel.
-        positive = logits >= 0
-        linear = elementwise.select(positive, logits, 0) - logits * labels
-        return linear + activations.softplus(elementwise.select(positive, -logits, logits))
+        return _logistic_loss(labels, logits)
+
+
+@fused
+def _logistic_loss(labels: Tensor, logits: Tensor) -> Tensor:
+    # Either form is exact. The one with a negative argument to softplus does not cancel.
+    positive = logits >= 0
+    linear = elementwise.select(positive, logits, 0) - logits * labels
+    return linear + activations.softplus(elementwise.select(positive, -logits, logits))
 
 
 def weighted_cross_entropy_with_logits(

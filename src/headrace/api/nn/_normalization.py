@@ -9,6 +9,7 @@ from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.graph.scopes import name_scope
 from headrace.ops import creation, elementwise, gather, movement, normalization, sizes
+from headrace.ops.fusing import fused
 from headrace.ops.reductions import reduce_mean, reduce_prod, reduce_sum
 
 
@@ -103,7 +104,12 @@ def batch_normalization(
         x, gain = convert(x), elementwise.rsqrt(variance + variance_epsilon)
         gain = gain if scale is None else gain * scale
         bias = -(gain * mean) if offset is None else offset - gain * mean
-        return x * elementwise.cast_to(gain, x.dtype) + elementwise.cast_to(bias, x.dtype)
+        return _affine(x, gain, bias)
+
+
+@fused
+def _affine(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    return x * elementwise.cast_to(gain, x.dtype) + elementwise.cast_to(bias, x.dtype)
 
 
 def batch_norm_with_global_normalization(

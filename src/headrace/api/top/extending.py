@@ -66,7 +66,10 @@ def define_op(
     _check_names(op)
     parts = _Parts(op, kernel, shape, gradient)
     op.numpy_kernel = parts.kernel
-    op.shape_rule = parts.shape if shape else None
+    # The user's functions may depend on more than their arguments.
+    op.signature.is_opaque = True
+    if shape:
+        op.shape(parts.shape)
     op.joint_gradient = parts.gradient if gradient else None
     function = function_for(op, positional=True)
     OPS[op.name] = op

@@ -11,6 +11,7 @@ from headrace.core import nest
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor
+from headrace.derivatives import replay
 from headrace.derivatives.arguments import (
     UnconnectedGradients,
     arranged_like,
@@ -99,7 +100,7 @@ class GradientTape:
             raise TypeError("A gradient's target must be a tensor or a nest of them, not None.")
         unconnected = UnconnectedGradients(unconnected_gradients)
         seeds, flat = seeds_for(target, output_gradients), tensors_of(sources, "The sources")
-        grads = self._use().gradients(seeds, flat, consume=not self._persistent)
+        grads = replay.gradients(self._use(), seeds, flat, consume=not self._persistent)
         return arranged_like(sources, grads, unconnected)
 
     def jacobian(
