@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
     from headrace.api import math as math
     from headrace.api import nest as nest
     from headrace.api import nn as nn
+    from headrace.api import profiler as profiler
     from headrace.api import quantization as quantization
     from headrace.api import queue as queue
     from headrace.api import ragged as ragged

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from headrace import alias
 
 _RUN_USAGE = "headrace run [python options] (script.py | -m module | -c code) [arguments]"
 _RUN_HELP = "run a Python program with Headrace in place of TensorFlow"
+_PROFILE_HELP = "run a program, and show the time of each kernel and op with its source line"
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -50,6 +51,7 @@ def _dispatch(arguments: Sequence[str]) -> NoReturn:
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", required=True)
     run_parser = commands.add_parser("run", usage=_RUN_USAGE, help=_RUN_HELP, description=_RUN_HELP)
+    _add_profile(commands)
     model_commands.add_to(commands)
     parsed, rest = parser.parse_known_args(arguments)
     # argparse leaves over the positional arguments that follow an option.
@@ -59,4 +61,25 @@ def _dispatch(arguments: Sequence[str]) -> NoReturn:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if parsed.command == "run":
         run_parser.error("name a script, or a module after -m")
+    if parsed.command == "profile":
+        from headrace.cli import profile
+
+        if not parsed.module and not os.path.exists(parsed.program):
+            parser.error(f"there is no script {parsed.program!r}")
+        if not os.path.isdir(os.path.dirname(parsed.output or "") or "."):
+            parser.error(f"there is no folder for {parsed.output!r}")
+        parsed.output = parsed.output and os.path.abspath(parsed.output)
+        profile.run(parsed)
+        sys.exit()
     sys.exit(model_commands.execute(parsed))
+
+
+def _add_profile(commands: Any) -> None:
+    import argparse
+
+    add = commands.add_parser("profile", help=_PROFILE_HELP, description=_PROFILE_HELP).add_argument
+    add("-o", "--output", metavar="FILE", help="also write a trace for Perfetto, as .json.gz")
+    add("--top", type=int, default=20, metavar="N", help="rows of the table (default: 20)")
+    add("-m", dest="module", action="store_true", help="the program is a module")
+    add("program", help="a script or, with -m, a module")
+    add("arguments", nargs=argparse.REMAINDER, help="the program's own")

@@ -67,24 +67,32 @@ def _grouped(block: Block, homes: Homes, external: set[Buffer]) -> Block:
 
 
 def _join(steps: list[Any], member: Member, homes: Homes, external: set[Buffer]) -> bool:
-    """Adds the member to the earliest kernel that it can reach and that will have it."""
-    touched, places = homes.touched_by(store_of(member)), []
-    for place in reversed(range(len(steps))[-_LOOK_BACK:]):
-        step = steps[place]
-        # Until a check has passed, the caller's buffers stay as they are.
-        if isinstance(step, ir.Check) and touched[0] not in external:
-            if homes.of(step.witness) is touched[0]:
-                break
+    """Adds the member to a kernel, by moving either the one up or the other down."""
+
+    def may_pass(stores: list[Store], step: Any) -> bool:
+        mine = list(map(homes.touched_by, stores))
+        if isinstance(step, ir.Check):
+            # Until a check has passed, the caller's buffers stay as they are.
+            return not any(own[0] in external or own[0] is homes.of(step.witness) for own in mine)
+        if isinstance(step, ir.Control):
+            return False
+        theirs = list(map(homes.touched_by, step.stores))
+        return not any(a[0] in b or b[0] in a for a in mine for b in theirs)
+
+    places = range(len(steps))[-_LOOK_BACK:]
+    blocked = next((n for n in reversed(places) if not may_pass([store_of(member)], steps[n])), -1)
+    for place in places:
+        if not isinstance(kernel := steps[place], Bands):
             continue
-        if not isinstance(step, Bands):
-            break
-        places.append(place)
-        others = [homes.touched_by(store) for store in step.stores]
-        if any(touched[0] in theirs or theirs[0] in touched for theirs in others):
-            break
-    for place in reversed(places):
-        if (both := joined(steps[place], member, homes)) is not None:
+        sinks = place < blocked
+        if sinks and (is_tiny(member) or may_pass([store_of(member)], kernel)):
+            continue
+        if sinks and not all(may_pass(kernel.stores, step) for step in steps[place + 1 :]):
+            continue
+        if (both := joined(kernel, member, homes)) is not None:
             steps[place] = both
+            if sinks:
+                steps.append(steps.pop(place))
             return True
     return False
 

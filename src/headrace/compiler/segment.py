@@ -142,7 +142,7 @@ class Segment:
             and self._failures < _MOST_FAILURES
         ):
             try:
-                with timed("compiling", "", self.operations[0].place):
+                with timed("compiling"):
                     self._variants.append((key, self._compile(key, values)))
                 launch = self._variants[-1][1].launch(key.sizes)
             except NeedsInputError as error:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic_ns
 from typing import Any, ClassVar, NamedTuple
 
-from headrace.core.source import Place
+from headrace.core.source import Place, user_place
 
 # Totals are always complete, but the timeline ends after this many events.
 MOST_EVENTS = 1_000_000
@@ -43,17 +43,21 @@ class Event(NamedTuple):
 
 
 class Profile:
+    """It passes over the `hidden` kinds of activity, and over all that ends before `start`."""
+
     running: ClassVar[Profile | None] = None
 
-    def __init__(self) -> None:
+    def __init__(self, hidden: Set[str], start: int) -> None:
         self.totals: dict[Activity, Total] = defaultdict(Total)
         self.events: list[Event] = []
-        self.start = self.end = monotonic_ns()
+        self._hidden, self.start, self.end = hidden, start, start
         self._lock = threading.Lock()
         # For each thread, the nanoseconds that it has accounted for.
         self._spent: dict[int, int] = defaultdict(int)
 
     def count(self, activity: Activity, more: Total) -> None:
+        if activity.kind in self._hidden or monotonic_ns() < self.start:
+            return
         with self._lock:
             total = self.totals[activity]
             total.calls += more.calls
@@ -63,7 +67,11 @@ class Profile:
             self._spent[threading.get_ident()] += more.nanoseconds
 
     def mark(self, activity: Activity, start: int, end: int, details: Any = None) -> None:
-        if len(self.events) < MOST_EVENTS:
+        if (
+            activity.kind not in self._hidden
+            and end >= self.start
+            and len(self.events) < MOST_EVENTS
+        ):
             self.events.append(Event(activity, threading.get_native_id(), start, end, details))
 
     @contextmanager
@@ -78,10 +86,10 @@ class Profile:
 
 
 @contextmanager
-def timed(kind: str, name: str, place: Place | None = None) -> Iterator[None]:
+def timed(kind: str, name: str = "") -> Iterator[None]:
     """Times the block if a profiler is running. It is for activities that are not brief."""
     if Profile.running is None:
         yield
     else:
-        with Profile.running.timing(Activity(kind, name, place)):
+        with Profile.running.timing(Activity(kind, name, user_place())):
             yield

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 class Interceptor:
     """Sees each op call before it runs. Tapes, accumulators, tracers and vectorisers are these."""
 
+    # Whether it only measures calls, so that it should not change which ones are made.
+    is_passive = False
+
     def intercept(self, call: Call) -> tuple[Tensor, ...]:
         """Returns the call's outputs. Ops used meanwhile go only to the interceptors beneath."""
         raise NotImplementedError

@@ -19,7 +19,8 @@ def fused(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     op = Op(Kind.COMPOSITE, signature, formula, registered=False)
 
     def apply(*tensors: Tensor) -> Tensor:
-        is_plain = not state.stack and {*map(type, tensors)} == {EagerTensor}
+        is_observed = state.stack and not all(each.is_passive for each in state.stack)
+        is_plain = not is_observed and {*map(type, tensors)} == {EagerTensor}
         return op(*tensors) if is_plain else formula(*tensors)
 
     return apply

@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from headrace.core import nest
+from headrace.core.profiling import timed
 from headrace.core.state import EXPORTING, state
 from headrace.core.tensor import Tensor
 from headrace.core.type_spec import CompositeTensor, TypeSpec
@@ -211,7 +212,8 @@ class Function(GraphCallable):
             if self._options.reduce_retracing:
                 for other in known:
                     wanted = wanted.most_specific_common_supertype([other]) or wanted
-            concrete = self._trace(wanted, arguments, inputs, may_create=not self._traced_at)
+            with timed("tracing", self.name):
+                concrete = self._trace(wanted, arguments, inputs, may_create=not self._traced_at)
             self._keep((context, wanted), concrete)
             self._watch_for_retracing(wanted, called=inputs is not None)
             return concrete

@@ -282,6 +282,7 @@ def _vector_loop(store: Store, width: int) -> Range | None:
     inner = set(ir.walk(reduction.body)) if reduction else set(store.nodes)
     loads = [node.position[0] for node in inner if isinstance(node, ir.Load)]
     terms = nominal(product(loop.extent for loop in reduction.ranges)) if reduction else 1
+    results = nominal(store.unrolled.extent) if store.unrolled else 1
     arithmetic = 1 + cost(list(inner))
     shaping = _shaping(store)
 
@@ -295,7 +296,7 @@ def _vector_loop(store: Store, width: int) -> Range | None:
         turn = arithmetic + sum(access(offset, loop) for offset in loads)
         share = ceil_div(nominal(loop.extent), width) / nominal(loop.extent)
         if loop in store.ranges:
-            return share * (terms * turn + access(store.position[0], loop))
+            return share * (terms * turn + results * access(store.position[0], loop))
         return share * terms * turn + 8
 
     def allowed(loop: Range) -> bool:
