@@ -153,14 +153,15 @@ def joined(kernel: Bands, member: Member, homes: Homes) -> Bands | None:
     if nominal(rows) < min(_FEWEST_ROWS, max(map(nominal, extents))):
         return None
     users = Counter(itertools.chain(*touched))
-    contested = [buffers[0] for buffers in touched if users[buffers[0]] > 1]
+    contested = {buffers[0] for buffers in touched if users[buffers[0]] > 1}
     plans = [each for each in members if isinstance(each, Contraction)]
     # A contraction gives up its own tasks only to keep an operand or its result in cache.
-    if plans and set(contested).isdisjoint(touched[-1]):
+    if plans and contested.isdisjoint(touched[-1]):
         return None
     if not all(_suits(plan, rows) for plan in plans):
         return None
-    if not all(stays_in_row(stores, buffer, rows, homes) for buffer in contested):
+    doubtful = contested.intersection(touched[-1]) if rows == kernel.rows != 1 else contested
+    if not all(stays_in_row(stores, buffer, rows, homes) for buffer in doubtful):
         return None
     return Bands.of(members, rows)
 
@@ -181,7 +182,7 @@ def stays_in_row(stores: list[Store], buffer: Buffer, rows: Index, homes: Homes)
     if buffer.size % rows != 0:
         return False
     part, row = buffer.size // rows, Range(rows)
-    for store in stores:
+    for store in (store for store in stores if buffer in homes.touched_by(store)):
         accesses = [store.buffer[store.position], *store.loads]
         offsets = {a.position[0] for a in accesses if homes.of(a.buffer) is buffer}
         turns = outer_extent(store) // rows

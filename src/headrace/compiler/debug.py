@@ -75,8 +75,8 @@ def _spelled(node: ir.Expr, parts: list[str]) -> str:
             return f"{node.buffer}{list(node.position)}"
         case ir.Reduce():
             return f"reduce_{node.primitive}({parts[0]} for {_loops(node.ranges)})"
-        case ir.Cases():
-            return f"[{', '.join(parts)}][{node.loop}]"
+        case ir.Transform():
+            return f"transform({parts[0]} for {_loops(node.ranges)})[{node.loop}]"
         case ir.Within():
             tests = " and ".join(f"0 <= {index} < {limit}" for index, limit in node.limits)
             return f"({parts[0]} if {tests} else {parts[1]})"

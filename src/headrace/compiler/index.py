@@ -225,10 +225,13 @@ def ranges_in(index: Index) -> frozenset[Range]:
 
 
 def substitute(index: Index, binding: Binding) -> Any:
-    if isinstance(index, int):
+    if isinstance(index, int) or not binding:
         return index
     terms: dict[Monomial, int] = {}
     for monomial, factor in index.terms.items():
+        if len(monomial) < 2 and not (monomial and (monomial[0].parts or monomial[0] in binding)):
+            terms[monomial] = terms.get(monomial, 0) + factor
+            continue
         term: Index = factor
         for atom in monomial:
             if atom in binding:

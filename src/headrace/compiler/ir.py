@@ -165,22 +165,21 @@ class Within(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Cases(Expr):
-    """The option that `loop` numbers. All are computed together, so they can share their work.
+class Transform(Expr):
+    """Element number `loop` of a small array, after each of its axes is multiplied by a matrix.
 
-    It is the whole value of a store that has this loop, and no option depends on the loop.
+    The array is `body` over the `ranges`. All the elements are computed together, so it is the
+    whole value of a store that has this loop.
     """
 
     loop: Range
-    options: tuple[Expr, ...]
+    ranges: tuple[Range, ...]
+    matrices: tuple[tuple[tuple[float, ...], ...], ...]
+    body: Expr
 
     @property
     def operands(self) -> tuple[Expr, ...]:
-        return self.options
-
-    @property
-    def indices(self) -> tuple[Index, ...]:
-        return (self.loop.index,)
+        return (self.body,)
 
 
 def as_expr(value: Any, dtype: DType) -> Expr:
@@ -272,10 +271,8 @@ def rewrite(
                     new = node.buffer[tuple(map(on_index, node.position))]
                 case Position():
                     new = position_of(on_index(node.index), node.dtype)
-                case Reduce():
+                case Reduce() | Transform():
                     new = replace(node, body=visit(node.body))
-                case Cases():
-                    new = replace(node, options=tuple(map(visit, node.options)))
                 case Within():
                     limits = [(on_index(index), limit) for index, limit in node.limits]
                     new = within(limits, visit(node.inside), visit(node.outside))
@@ -310,7 +307,7 @@ class Store:
 
     @property
     def unrolled(self) -> Range | None:
-        return self.value.loop if isinstance(self.value, Cases) else None
+        return self.value.loop if isinstance(self.value, Transform) else None
 
     @cached_property
     def indices(self) -> list[Index]:
@@ -329,12 +326,12 @@ class Store:
 
     @property
     def turns(self) -> Index:
-        return product(loop.most for loop in self.all_ranges if loop is not self.unrolled)
+        return product(loop.most for loop in self.all_ranges)
 
     @cached_property
     def work(self) -> Index:
         """Roughly, its operations on single elements."""
-        return self.turns * (1 + len(self.loads) + cost(self.nodes))
+        return self.turns * (1 + len(self.loads) + cost(self.nodes) + 6 * bool(self.unrolled))
 
     def with_reduction(self, reduction: Expr) -> Store:
         def on_node(node: Expr) -> Expr:

@@ -10,7 +10,8 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from headrace.compiler import cache, debug
 from headrace.compiler.fingerprint import Fingerprint
@@ -89,17 +90,26 @@ def generate(
     return Code(entry.text, entry.kernels, arena_bytes, layout.prepared_bytes, sources, entry.sites)
 
 
+# By their text, the kernels that some region holds.
+_kernels: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+
 class Native:
     """A region in this process. `call` is its entry, as a built-in function of Python."""
 
     def __init__(self, code: Code) -> None:
         self.arena_bytes, self.sites = code.arena_bytes, code.sites
         self.prepared_bytes, self.prepared_from = code.prepared_bytes, code.prepared_from
-        kernels = {name: jit.load_kernel(text) for text, name in code.kernels.items()}
+        kernels: dict[str, Any] = {name: _kernels.get(text) for text, name in code.kernels.items()}
+        missing = [text for text, name in code.kernels.items() if kernels[name] is None]
+        modules = [jit.Module(code.entry, effort=0), *map(jit.Module, missing)]
+        entry, *objects = jit.object_codes(modules, pool.thread_count())
+        for text, machine_code in zip(missing, objects, strict=True):
+            kernels[code.kernels[text]] = _kernels[text] = jit.link(machine_code, ["kernel"], {})
         imports = {name: library["kernel"] for name, library in kernels.items()} | _PYTHON
         if "@pool_run" in code.entry:
             imports["pool_run"] = pool.library()["pool_run"]
-        library = jit.load(code.entry, ["entry"], imports, effort=0)
+        library = jit.link(entry, ["entry"], imports)
         method = _MethodDef(b"region", library["entry"], _METH_FASTCALL, None)
         # The function owns its `self`, and with that the code.
         self.call = _new_builtin(ctypes.addressof(method), (method, library, kernels), None)

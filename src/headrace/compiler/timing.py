@@ -66,7 +66,7 @@ def site_of(kernel: Kernel) -> Site:
 
 @cache
 def _clock() -> Any:
-    library = jit.load(Path(jit.__file__).with_name("clock.ll").read_text(), ["mark", "clock"], {})
+    library = jit.load(Path(jit.__file__).with_name("clock.ll").read_text(), ["mark", "clock"])
     ctypes.c_int32.from_address(library["clock"]).value = time.CLOCK_MONOTONIC
     return library
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -21,6 +20,7 @@ from headrace.compiler.ir import Reduce, Store, cost
 from headrace.compiler.llvm.builder import Value, as_constant, integer, vector_of
 from headrace.compiler.llvm.points import Frame, Lanes, Point
 from headrace.compiler.llvm.primitives import across_lanes, compute
+from headrace.compiler.llvm.transforms import emit_transform
 from headrace.compiler.target import Target
 
 # Reductions of at most this many terms are unrolled, if their body is small.
@@ -120,10 +120,9 @@ def _grain(loop: Range) -> int:
 
 def finish(store: Store, points: Sequence[Point]) -> None:
     """Computes the store's value at all points, and only then writes any of them."""
-    if isinstance(cases := store.value, ir.Cases):
-        for point, (number, option) in itertools.product(points, enumerate(cases.options)):
-            place = point.moved({cases.loop: number})
-            place.store(store.buffer, store.position[0], point.value(option))
+    if isinstance(store.value, ir.Transform):
+        for point in points:
+            emit_transform(store, store.value, point)
         return
     reduction = store.reduction
     if reduction and reduction not in points[0].known:
@@ -282,7 +281,6 @@ def _vector_loop(store: Store, width: int) -> Range | None:
     inner = set(ir.walk(reduction.body)) if reduction else set(store.nodes)
     loads = [node.position[0] for node in inner if isinstance(node, ir.Load)]
     terms = nominal(product(loop.extent for loop in reduction.ranges)) if reduction else 1
-    results = nominal(store.unrolled.extent) if store.unrolled else 1
     arithmetic = 1 + cost(list(inner))
     shaping = _shaping(store)
 
@@ -296,16 +294,18 @@ def _vector_loop(store: Store, width: int) -> Range | None:
         turn = arithmetic + sum(access(offset, loop) for offset in loads)
         share = ceil_div(nominal(loop.extent), width) / nominal(loop.extent)
         if loop in store.ranges:
-            return share * (terms * turn + results * access(store.position[0], loop))
+            return share * (terms * turn + access(store.position[0], loop))
         return share * terms * turn + 8
 
     def allowed(loop: Range) -> bool:
+        if store.unrolled:
+            return loop is not store.unrolled and stride(store.position[0], loop) == 1
         # The lanes of a scatter must not collide, nor change the order of those that do.
         distinct = (
             loop is store.ranges[-1] and stride(store.position[0], loop) == 1
             if store.combine
             else True
         )
-        return distinct and loop not in shaping and loop is not store.unrolled
+        return distinct and loop not in shaping
 
     return min([*filter(allowed, reversed(store.all_ranges)), None], key=cycles)

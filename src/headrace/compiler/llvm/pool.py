@@ -30,7 +30,7 @@ def source(triple: str) -> str:
 
 @cache
 def library() -> Any:
-    pool = jit.load(source(jit.host().triple), ["pool_run", "pool_reset", "threads"], {})
+    pool = jit.load(source(jit.host().triple), ["pool_run", "pool_reset", "threads"])
     ctypes.c_int64.from_address(pool["threads"]).value = thread_count()
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(pool["pool_reset"]))
     # Workers run this code until the process ends, so it is never freed.

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +23,7 @@ from headrace.compiler.index import (
     Index,
     Range,
     ceil_div,
+    flatten,
     least,
     nominal,
     product,
@@ -147,7 +148,7 @@ class Winograd:
             results,
             (tiles, outputs),
             [rule.results for rule in self.rules],
-            lambda at, point: sums[at[0], int(np.ravel_multi_index(point, shape)), at[1]],
+            lambda at, point: sums[at[0], flatten(point, shape), at[1]],
             where,
         )
         # A bad pixel spoils every channel of its tile, and a bad weight every tile of its channel.
@@ -193,7 +194,7 @@ class Winograd:
             parts,
             (blocks, inputs, outputs),
             [rule.filter.T for rule in self.rules],
-            lambda at, point: sums[at[0], int(np.ravel_multi_index(point, shape)), *at[1:]],
+            lambda at, point: sums[at[0], flatten(point, shape), *at[1:]],
             lambda at, tap: (at[0], *unflatten(tap, taps), *at[1:]),
         )
         result = out.define(
@@ -229,31 +230,13 @@ def _transform(
     `element(position, offsets)` gives the array, and `where(position, number)` places the results.
     """
     ranges, position = ir.ranges_over(dims)
-    values = np.empty([matrix.shape[1] for matrix in matrices], object)
-    for offsets in np.ndindex(values.shape):
-        values[offsets] = element(position, offsets)
-    for axis, matrix in enumerate(matrices):
-        lines = np.moveaxis(values, axis, -1)
-        combined = [
-            [_dot(row, line) for row in matrix] for line in lines.reshape(-1, lines.shape[-1])
-        ]
-        values = np.moveaxis(np.array(combined, object).reshape(*lines.shape[:-1], -1), -1, axis)
-    number = Range(values.size)
-    value = ir.Cases(buffer.dtype, number, tuple(values.flat))
+    offsets = tuple(Range(matrix.shape[1]) for matrix in matrices)
+    body = element(position, [loop.index if loop.extent != 1 else 0 for loop in offsets])
+    number = Range(math.prod(map(len, matrices)))
+    rows = tuple(tuple(map(tuple, matrix.tolist())) for matrix in matrices)
+    value = ir.Transform(buffer.dtype, number, offsets, rows, body)
     place = tuple(where(position, number.index))
     out.block.steps.append(ir.Store(buffer, place, (*ranges, number), value, None, out.sources))
-
-
-def _dot(factors: Iterable[float], values: Iterable[Expr]) -> Expr:
-    terms = [(float(f), value) for f, value in zip(factors, values, strict=True) if f]
-    (factor, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, value in rest:
-        if abs(factor) == 1:
-            total = total + value if factor > 0 else total - value
-        else:
-            total = ir.apply("muladd", value, factor, total)
-    return total
 
 
 def _require_finite(out: Writer, dims: Sequence[Index], element: Element) -> None:
