@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import headrace
+from headrace.cluster.joint import joint_graph
 from headrace.cluster.parallel import ParallelDevice
 from parity import assert_close, assert_same_error, assert_same_result
 
@@ -113,6 +114,22 @@ def test_collectives(traced):
     results.append(tf.function(broadcast)(x, device.device_ids))
     expected = [4, -5], [3, -14], [1, -7], [3, 2], [2, -2], [1, -7, 3, 2], [3, 2]
     assert [listed(device, result) for result in results] == [[each] * 2 for each in expected]
+
+
+def test_a_step_of_all_components_is_one_native_call():
+    tf, device = headrace, parallel(headrace)
+    x = packed(tf, device, X[:2], X[2:])
+    with device:
+        w = tf.Variable(tf.zeros(3))
+
+    @tf.function
+    def step(x):
+        w.assign_add(all_reduce(tf.reduce_sum(x, 0), final_op="Div"))
+        return x * w
+
+    for actual, part in zip(device.unpack(step(x)), [X[:2], X[2:]], strict=True):
+        assert_close(actual, part * X.sum(0) / 2)
+    assert joint_graph(step.get_concrete_function(x).graph, 2).run.is_one_region
 
 
 def test_nesting():

@@ -19,6 +19,10 @@ from headrace.core.errors import (
 from headrace.core.spec import Array
 
 MERGES = {"Add": np.add, "Mul": np.multiply, "Min": np.minimum, "Max": np.maximum}
+# The kind of a collective, and the dtype and shape that it is applied to.
+Doing = tuple[str, Any, tuple[int, ...]]
+# Up to this size of all members' arrays together, the number of rounds matters most.
+_SMALL_BYTES = 1 << 17
 
 
 class Group(ABC):
@@ -34,44 +38,52 @@ class Group(ABC):
     def _exchange(self, item: Any, timeout: float) -> list[Any]:
         """The item of each member, in order."""
 
-    def _agreed(self, what: str, item: Any, timeout: float) -> list[Any]:
+    def _agreed(self, what: Doing, item: Any, timeout: float) -> list[Any]:
         """The items, provided that all members are doing the same thing."""
         doings, items = zip(*self._exchange((what, item), timeout), strict=True)
         for member, other in zip(self.members, doings, strict=True):
             if other != doings[0]:
                 raise InvalidArgumentError(
                     f"All must take part in the same collective, but {self.members[0]} is at "
-                    f"{doings[0]} and {member} at {other}."
+                    f"{_described(doings[0])} and {member} at {_described(other)}."
                 )
         return list(items)
 
     def all_reduce(self, array: Array, merge: str = "Add", timeout: float = 0) -> Array:
         """The members' arrays, combined by one of MERGES."""
-        what = f"a reduction by {merge} of {array.dtype}{list(array.shape)}"
-        wide = array.astype(np.float32) if array.dtype.name.endswith("float16") else array
+        what = f"a reduction by {merge}", array.dtype, array.shape
+        is_half = array.itemsize == 2 and array.dtype.kind not in "iu"
+        wide = array.astype(np.float32) if is_half else array
+        if wide.nbytes * self.size <= _SMALL_BYTES:
+            return np.asarray(Group._reduce(self, what, wide, merge, timeout), array.dtype)
         return np.asarray(self._reduce(what, wide, merge, timeout), array.dtype)
 
-    def _reduce(self, what: str, array: Array, merge: str, timeout: float) -> Array:
+    def _reduce(self, what: Doing, array: Array, merge: str, timeout: float) -> Array:
+        """Sends each array to every member. A subclass may have a better way for large ones."""
         return reduce(MERGES[merge], self._agreed(what, array, timeout))
 
     def all_gather(self, array: Array, timeout: float = 0) -> Array:
         """The members' arrays, joined along the first axis."""
-        what = f"a gathering of rows of {array.dtype}{list(array.shape[1:])}"
+        what = "a gathering of rows", array.dtype, array.shape[1:]
         return np.concatenate(self._agreed(what, array, timeout))
 
     def broadcast(
         self, array: Array | None, dtype: Any, shape: Sequence[int], timeout: float = 0
     ) -> Array:
         """The array of the one member that has one."""
-        what = f"a broadcast of {dtype}{list(shape)}"
-        sent = [item for item in self._agreed(what, array, timeout) if item is not None]
-        if len(sent) != 1:
+        items = self._agreed(("a broadcast", dtype, tuple(shape)), array, timeout)
+        if len(sent := [item for item in items if item is not None]) != 1:
             raise InvalidArgumentError(f"A broadcast needs one sender, but has {len(sent)}.")
         return sent[0]
 
     def any(self, answer: bool) -> bool:
         """Whether any member says yes."""
-        return any(self._agreed("the next element of a dataset", answer, 0))
+        return any(self._agreed(("a vote on the end of a dataset", None, ()), answer, 0))
+
+
+def _described(doing: Doing) -> str:
+    kind, dtype, shape = doing
+    return kind if dtype is None else f"{kind} of {dtype}{list(shape)}"
 
 
 class WorkerGroup(Group):

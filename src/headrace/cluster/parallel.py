@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from headrace.cluster import joint
 from headrace.cluster.meeting import run_together
 from headrace.core import dtypes, nest
 from headrace.core.conversion import convert
@@ -20,9 +21,10 @@ from headrace.core.op import LARGE, Call, Kind
 from headrace.core.spec import UNKNOWN, Spec
 from headrace.core.tensor import DeviceTensor, EagerTensor, Tensor, executing_eagerly
 from headrace.core.variable import Variable, variable_creator_scope
-from headrace.devices.logical import CpuTensor
+from headrace.devices.logical import CpuTensor, LogicalCpu, on_default_cpu
 from headrace.devices.placement import DeviceScope, copy_to, forward, unobserved
 from headrace.devices.table import table
+from headrace.graph.calls import call_graph
 
 _AT_HAND = (EagerTensor, CpuTensor)
 
@@ -68,17 +70,43 @@ class _Components(Device):
     def __init__(self, names: Sequence[str]) -> None:
         self.name, self.names = table.unused_name(), names
         self.devices = [table.resolve(name) for name in names]
+        self._shares_memory = all(type(device) is LogicalCpu for device in self.devices)
 
     def execute(self, call: Call) -> Sequence[Tensor]:
-        op, attrs, count = call.op, call.attrs, len(self.names)
-        columns = [x.payload if self.owns(x) else (x,) * count for x in call.inputs]  # type: ignore[attr-defined]
-        rows = zip(*columns, strict=True) if columns else [()] * count
-        calls = [(Call(op, row, attrs), name) for row, name in zip(rows, self.names, strict=True)]
-        if _repays_threads(calls[0][0]):
-            results = run_together([partial(forward, *each) for each in calls])
-        else:
-            results = [forward(*each) for each in calls]
+        columns = [self.parts_of(tensor) for tensor in call.inputs]
+        rows = zip(*columns, strict=True) if columns else [()] * len(self.names)
+        calls = [Call(call.op, row, call.attrs) for row in rows]
+        is_at_hand = self._shares_memory and all(
+            type(part) in _AT_HAND for parts in columns for part in parts
+        )
+        results = self._at_once(call, calls) if is_at_hand else None
+        if results is None:
+            works = [partial(forward, *pair) for pair in zip(calls, self.names, strict=True)]
+            results = run_together(works) if _repays_threads(calls[0]) else [f() for f in works]
         return [ParallelTensor(self, parts) for parts in zip(*results, strict=True)]
+
+    def parts_of(self, tensor: Tensor) -> Sequence[Tensor]:
+        if type(tensor) is ParallelTensor and tensor.home is self:
+            return tensor.payload
+        return (tensor,) * len(self.names)
+
+    def _at_once(self, whole: Call, calls: list[Call]) -> list[Sequence[Tensor]] | None:
+        """The outputs of each logical CPU, unless they need threads."""
+        count, function = len(calls), whole.function
+        if not _repays_threads(calls[0]):
+            return [device.execute(call) for device, call in zip(self.devices, calls, strict=True)]
+        if joint.is_sum_of_all(whole, count):
+            parts = [on_default_cpu(call.inputs[0]) for call in calls]
+            outputs = [joint.sum_of_all(whole, parts)] * count
+        elif function is not None and (graph := joint.joint_graph(function, count)) is not None:
+            outputs = call_graph(graph, [on_default_cpu(x) for call in calls for x in call.inputs])
+        else:
+            return None
+        width = len(outputs) // count
+        return [
+            list(map(device.copy_in, outputs[number * width :][:width]))
+            for number, device in enumerate(self.devices)
+        ]
 
     def copy_in(self, tensor: Tensor) -> Tensor:
         return ParallelTensor(self, [copy_to(tensor, device) for device in self.devices])
@@ -179,7 +207,7 @@ class ParallelDevice:
         """The value on each component, of a tensor, a variable or a nest of them."""
         _require_eager()
         leaves = map(_as_tensor, nest.flatten(parallel_tensor, expand_composites=True))
-        columns = [copy_to(leaf, self._device).payload for leaf in leaves]  # type: ignore[attr-defined]
+        columns = [self._device.parts_of(copy_to(leaf, self._device)) for leaf in leaves]
         return [
             nest.pack_sequence_as(parallel_tensor, [parts[number] for parts in columns], True)
             for number in range(len(self.components))

@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
-from headrace.cluster.groups import WorkerGroup
+from headrace.cluster.groups import Doing, WorkerGroup
 from headrace.cluster.spec import Task
 from headrace.core.spec import Array
 
@@ -65,11 +65,13 @@ class MpiGroup(WorkerGroup):
                 raise self._late(missing, timeout)
             if waited > _SPIN:
                 time.sleep(min(waited / 50, _SPIN))
+            else:
+                os.sched_yield()
         MPI.Request.waitall(self._sends)
         self._sends.clear()
         return [items[rank] for rank in range(self.size)]
 
-    def _reduce(self, what: str, array: Array, merge: str, timeout: float) -> Array:
+    def _reduce(self, what: Doing, array: Array, merge: str, timeout: float) -> Array:
         self._agreed(what, None, timeout)
         array = np.asarray(array, order="C")
         result = np.empty_like(array)

@@ -12,13 +12,10 @@ from typing import Any
 import numpy as np
 import ray
 
-from headrace.cluster.groups import MERGES, WorkerGroup
+from headrace.cluster.groups import MERGES, Doing, WorkerGroup
 from headrace.cluster.remote import network, runtime
 from headrace.cluster.spec import ClusterSpec, Task
 from headrace.core.spec import Array
-
-# Up to this size, one round through the actor costs less than three through the object store.
-_SMALL_BYTES = 1 << 16
 
 
 class _Hub:
@@ -95,10 +92,8 @@ class RayGroup(WorkerGroup):
             raise self._lost(gone[:1]) if gone else self._late(self._absent(items), timeout)
         return [items[rank] for rank in range(self.size)]
 
-    def _reduce(self, what: str, array: Array, merge: str, timeout: float) -> Array:
+    def _reduce(self, what: Doing, array: Array, merge: str, timeout: float) -> Array:
         """Each worker combines one share of the elements, so its traffic is twice the array."""
-        if array.nbytes <= _SMALL_BYTES:
-            return super()._reduce(what, array, merge, timeout)
         result, own = np.empty(array.shape, array.dtype), self.rank
         given, shares = (np.array_split(x.reshape(-1), self.size) for x in (array, result))
         offered = [None if rank == own else ray.put(part) for rank, part in enumerate(given)]
