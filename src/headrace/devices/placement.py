@@ -177,8 +177,8 @@ def device_for(call: Call, device_name: str) -> Device:
 def copy_to(tensor: Tensor, device: Device) -> Tensor:
     """The tensor if it lives on the device, and otherwise a copy there that no tape sees."""
     tensor = settled(tensor)
-    while isinstance(tensor, DeviceTensor) and tensor.home is not device and tensor.home.is_custom:
-        tensor = unobserved(tensor.home.copy_out, tensor)
+    if isinstance(tensor, DeviceTensor) and tensor.home is not device and tensor.home.is_custom:
+        return copy_to(unobserved(tensor.home.copy_out, tensor), device)
     return tensor if home_of(tensor) is device else unobserved(device.copy_in, tensor)
 
 
