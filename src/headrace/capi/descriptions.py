@@ -29,7 +29,7 @@ class CDescription(Handle, name="TF_OperationDescription", header=C_API):
         self._error: Exception | None = None
 
     def defer(self, error: Exception) -> None:
-        self._error = self._error or error
+        self._error = self._error or InvalidArgumentError(str(error))
 
     def finish(self) -> COperation:
         """Adds the operation to the graph."""

@@ -18,7 +18,7 @@ from headrace.capi.handles import Handle, Raw, deleter, required
 from headrace.capi.headers import C_API
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
-from headrace.core.errors import InvalidArgumentError, NotFoundError
+from headrace.core.errors import InvalidArgumentError, NotFoundError, OutOfRangeError
 from headrace.core.registry import OPS
 from headrace.core.spec import Spec
 from headrace.core.state import using_stack
@@ -273,14 +273,14 @@ def unique(name: str, is_taken: Callable[[str], bool]) -> str:
 def output_from(value: Raw, name: str) -> Output:
     oper = COperation.at(value.oper, f"The operation in {name}")
     if not 0 <= value.index < len(oper.types):
-        raise InvalidArgumentError(f"The {oper} has no output {value.index}.")
+        raise OutOfRangeError(f"The {oper} has no output {value.index}.")
     return Output(oper, value.index)
 
 
 def _input_from(value: Raw, name: str) -> Output:
     oper = COperation.at(value.oper, f"The operation in {name}")
     if not 0 <= value.index < len(oper.inputs):
-        raise InvalidArgumentError(f"The {oper} has no input {value.index}.")
+        raise OutOfRangeError(f"The {oper} has no input {value.index}.")
     return Output(oper, value.index)
 
 

@@ -48,6 +48,8 @@ class CSession(Handle, name="TF_Session", header=C_API):
     """Runs parts of a graph, and holds its variables. Several threads may run it at once."""
 
     def __init__(self, graph: CGraph, options: CSessionOptions) -> None:
+        if options.target and not options.target.startswith("grpc://"):
+            raise NotFoundError(f"No kind of session has the target {options.target!r}.")
         if options.target:
             raise NotImplementedError(
                 f"A session on a server ({options.target}) is not implemented."

@@ -49,9 +49,14 @@ CONVERSIONS["TF_DataType"] = Conversion(dtype_of, lambda dtype: dtype.as_datatyp
 
 
 @DATATYPE.function("size_t TF_DataTypeSize(TF_DataType dt)")
-def dtype_size(dt: DType) -> int:
+def type_size(dt: Raw) -> int:
     """The bytes in an element, or 0 for strings, resources and variants."""
-    return 0 if dt.kind == "O" else dt.size
+    # Each of the types that are not implemented takes a byte.
+    return dtype_size(_DTYPES[dt]) if dt in _DTYPES else int(0 < dt <= len(_TYPE_NAMES))
+
+
+def dtype_size(dtype: DType) -> int:
+    return 0 if dtype.kind == "O" else dtype.size
 
 
 def bytes_needed(dtype: DType, shape: Sequence[int]) -> int:

@@ -65,6 +65,8 @@ static void edges(void) {
   SAME(TF_OperationDevice(split), "/cpu:0");
   TF_UpdateEdge(g, x, (TF_Input){named(g, "nine").oper, 0}, s);
   FAILS(TF_INVALID_ARGUMENT);
+  TF_UpdateEdge(g, three, (TF_Input){named(g, "nine").oper, 1}, s);
+  FAILS(TF_OUT_OF_RANGE);
   TF_UpdateEdge(g, named(g, "nine"), (TF_Input){named(g, "open").oper, 0}, s);
   OK();
   CHECK(TF_OperationOutputNumConsumers(three) == 1);

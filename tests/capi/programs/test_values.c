@@ -48,6 +48,7 @@ static void tensors(void) {
   int64_t dims[] = {2, 3}, flat[] = {24};
   CHECK(TF_DataTypeSize(TF_HALF) == 2 && TF_DataTypeSize(TF_COMPLEX128) == 16);
   CHECK(TF_DataTypeSize(TF_STRING) == 0 && TF_DataTypeSize(TF_RESOURCE) == 0);
+  CHECK(TF_DataTypeSize(TF_INT4) == 1);
 
   calls = 0;
   TF_Tensor* t = TF_NewTensor(TF_FLOAT, dims, 2, memory, 24, count_tensor, &calls);
