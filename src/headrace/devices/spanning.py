@@ -7,6 +7,7 @@ piece. A branch, loop or call that itself spans devices is driven from here.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +20,7 @@ from headrace.core.op import Call
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor, Tensor
 from headrace.devices.logical import LogicalCpu
+from headrace.devices.ordering import Event, order_of
 from headrace.devices.packed import PACKED
 from headrace.devices.table import DEFAULT_CPU, home_of, table
 from headrace.graph.calls import function_call
@@ -31,8 +33,13 @@ from headrace.ops import movement
 Execute: TypeAlias = Callable[[Device, Call], Sequence[Tensor]]
 
 
-def call_function(execute: Execute, device: Device, call: Call) -> Sequence[Tensor]:
-    """Runs a function that was called on a device that is not custom."""
+def call_function(
+    execute: Execute, device: Device, call: Call, may_alias: bool = False
+) -> Sequence[Tensor]:
+    """Runs a function that was called on a device that is not custom.
+
+    may_alias: different tensors among the inputs may be handles of one variable.
+    """
     graph: FuncGraph = call.function
     homes = [
         (slot, home_of(tensor))
@@ -40,9 +47,10 @@ def call_function(execute: Execute, device: Device, call: Call) -> Sequence[Tens
         if tensor.dtype is dtypes.resource or home_of(tensor) is PACKED
     ]
     asked = [_resolved(device, name) for name in graph.requested_devices]
-    key = _Plan, device, tuple(homes), tuple(asked)
+    may_alias = may_alias or len({id(call.inputs[slot]) for slot, _ in homes}) < len(homes)
+    key = _Plan, device, tuple(homes), tuple(asked), may_alias
     if (plan := graph.derived.get(key)) is None:
-        plan = graph.derived[key] = _Plan(graph, device, dict(homes))
+        plan = graph.derived[key] = _Plan(graph, device, dict(homes), may_alias)
     return plan.run(execute, call)
 
 
@@ -59,21 +67,33 @@ class _Piece:
 
 
 class _Plan:
-    def __init__(self, graph: FuncGraph, device: Device, homes: Mapping[int, Device]) -> None:
-        self._graph, self._device = graph, device
+    def __init__(
+        self, graph: FuncGraph, device: Device, homes: Mapping[int, Device], may_alias: bool
+    ) -> None:
+        self._graph, self._device, self._may_alias = graph, device, may_alias
         # Each component of a packed input belongs to one logical CPU, which keeps them apart.
         self._joins_cpus = PACKED not in homes.values()
         # By id, the device of each resource.
         self._homes = {
             id(graph.inputs[slot]): home for slot, home in homes.items() if home is not PACKED
         }
-        self._pieces: list[_Piece] = []
+        # Other devices' variables are read first, so that the reads do not cut up the work here.
+        stores = dict.fromkeys(map(self._site, self._homes.values()))
+        self._pieces = [_Piece(site) for site in stores if site is not self._site(device)]
         # By operation, the number of its piece, and the device that it would run on by itself.
         self._numbers: dict[Operation, int] = {}
         self._devices: dict[Operation, Device] = {}
-        self._last_effect = 0
+        # By the id of its handle, a number for each variable among the inputs.
+        self._variables = {
+            id(graph.inputs[slot]): slot
+            for slot in (homes if self._joins_cpus and not may_alias else ())
+            if graph.inputs[slot].spec.contents is not None
+        }
+        # The last piece that has each kind of event.
+        self._last: Counter[Event] = Counter()
         for operation in graph.needed_operations():
             self._add(operation)
+        self._pieces = [piece for piece in self._pieces if piece.operations]
         self._makers = [self._devices.get(tensor.op, device) for tensor in graph.outputs]
         sites = {self._site(each) for each in (device, *self._devices.values(), *homes.values())}
         self._is_whole = len(sites) == 1 and not any(piece.is_driven for piece in self._pieces)
@@ -99,19 +119,20 @@ class _Plan:
         self._note_resources(operation, device)
         if operation.type == "Const":
             return
-        # It joins the earliest piece of its device that follows its inputs and all earlier effects.
+        # It joins the earliest piece of its device that follows its inputs and earlier effects.
         sources = [x.op for x in operation.inputs] + list(operation.control_inputs)
         after = [self._numbers[source] for source in sources if source in self._numbers]
-        start = max([*after, self._last_effect if operation.stateful else 0])
         site, pieces = self._site(device), self._pieces
+        order = order_of(operation, site, is_driven or type(site) is LogicalCpu, self._variables)
+        start = max([*after, *(self._last[event] for event in order.follows)], default=0)
         fitting = (n for n in range(start, len(pieces)) if pieces[n].device is site)
         number = next((n for n in fitting if not (is_driven or pieces[n].is_driven)), len(pieces))
         if number == len(pieces):
             pieces.append(_Piece(site, is_driven))
         pieces[number].operations.append(operation)
         self._numbers[operation] = number
-        if operation.stateful:
-            self._last_effect = number
+        for event in order.counts_as:
+            self._last[event] = max(self._last[event], number)
 
     def _note_resources(self, operation: Operation, device: Device) -> None:
         """A loop or an identity hands resources on, and any other op makes them where it runs."""
@@ -165,7 +186,7 @@ class _Plan:
                 call = Call(
                     operation.definition, [*map(value_of, operation.inputs)], operation.attrs
                 )
-                results = drive(call, partial(_call_graph, execute, self._devices[operation]))
+                results = drive(call, partial(self._call_graph, execute, self._devices[operation]))
             values.update(zip(map(id, piece.outputs), results, strict=True))
         # A tape tells tensors apart by identity, and a graph may return an input, or a value twice.
         outputs, seen = [], set(map(id, inputs))
@@ -176,15 +197,14 @@ class _Plan:
             outputs.append(tensor)
         return outputs
 
+    def _call_graph(
+        self, execute: Execute, device: Device, graph: FuncGraph, inputs: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        return call_function(execute, device, function_call(graph, inputs), self._may_alias)
+
 
 def _resolved(device: Device, request: str) -> Device:
     return table.resolve(merged_device(device.name, request)) if request else device
-
-
-def _call_graph(
-    execute: Execute, device: Device, graph: FuncGraph, inputs: Sequence[Tensor]
-) -> Sequence[Tensor]:
-    return call_function(execute, device, function_call(graph, inputs))
 
 
 def _constant(tensor: SymbolicTensor) -> Tensor:
