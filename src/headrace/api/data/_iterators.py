@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from headrace.composites.ragged import RaggedTensorSpec
 from headrace.composites.sparse import SparseTensor, SparseTensorSpec, SparseTensorValue
 from headrace.core import dtypes, nest
 from headrace.core.conversion import convert
-from headrace.core.state import finish_queued
+from headrace.core.registry import HOOKS
+from headrace.core.state import finish_queued, state
 from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
@@ -124,8 +126,12 @@ class Iterator(Trackable, CompositeTensor):
                 "A dataset can be iterated over only eagerly or in a tf.function. "
                 "In a tf.Graph, use tf.compat.v1.data.make_initializable_iterator."
             )
-        handle = iterators.anonymous_iterator(**structure.described(dataset.element_spec))
-        iterators.make_iterator(dataset._variant_tensor, handle)
+        variant = dataset._variant_tensor
+        is_placed = executing_eagerly() and (state.device_name or type(variant) is not EagerTensor)
+        # An iterator lives with its dataset, whatever device is asked for.
+        with HOOKS["device_scope"](variant.device) if is_placed else nullcontext():
+            handle = iterators.anonymous_iterator(**structure.described(dataset.element_spec))
+            iterators.make_iterator(variant, handle)
         return Iterator(handle, dataset.element_spec)
 
     @property
@@ -148,6 +154,10 @@ class Iterator(Trackable, CompositeTensor):
     def __next__(self) -> Any:
         if not executing_eagerly():
             return self.get_next()
+        if type(self._iterator_resource) is not EagerTensor:
+            if not (optional := self.get_next_as_optional()).has_value():
+                raise StopIteration
+            return optional.get_value()
         if (element := self._pass.next()) is None:
             raise StopIteration
         return structure.decode(self._element_spec, map(EagerTensor, element, self._types))
@@ -161,7 +171,7 @@ class Iterator(Trackable, CompositeTensor):
 
     def get_next_as_optional(self) -> Optional:
         """The next element, or at the end an empty optional."""
-        if executing_eagerly():
+        if executing_eagerly() and type(self._iterator_resource) is EagerTensor:
             variant = EagerTensor(self._pass.next_as_optional(), dtypes.variant)
             return Optional(variant, self._element_spec, self._types)
         flat = iterators.get_next_as_optional(self._iterator_resource, **self._attrs)

@@ -48,9 +48,13 @@ class DistributedDatasetSpec(HandleSpec):
 class DistributedDataset(CompositeTensor):
     """Gives, at each step, the batches of all the replicas of this process."""
 
-    def __init__(self, dataset: DatasetV2, cardinality: Tensor | None = None) -> None:
+    def __init__(self, dataset: DatasetV2) -> None:
         self._dataset = dataset
-        self.cardinality = dataset.cardinality() if cardinality is None else cardinality
+
+    @property
+    def cardinality(self) -> Tensor:
+        """The number of steps, as `Dataset.cardinality` gives it."""
+        return self._dataset.cardinality()
 
     @property
     def element_spec(self) -> Any:
