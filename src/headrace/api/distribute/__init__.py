@@ -9,6 +9,7 @@ from headrace.cluster.collectives import (
 )
 from headrace.cluster.context import InputContext, InputOptions, InputReplicationMode, RunOptions
 from headrace.cluster.mirrored import MirroredStrategy, OneDeviceStrategy
+from headrace.cluster.parameter_server import ParameterServerStrategy
 from headrace.cluster.remote.server import Server
 from headrace.cluster.replica import ReplicaContext
 from headrace.cluster.strategy import (
@@ -37,6 +38,7 @@ __all__ = [
     "MultiWorkerMirroredStrategy",
     "NcclAllReduce",
     "OneDeviceStrategy",
+    "ParameterServerStrategy",
     "ReduceOp",
     "ReductionToOneDevice",
     "ReplicaContext",

@@ -14,9 +14,11 @@ from headrace.api.random import log_uniform_candidate_sampler
 from headrace.api.random._seeds import get_seed
 from headrace.api.top.indexing import gather
 from headrace.api.top.rearranging import dynamic_partition, dynamic_stitch
+from headrace.cluster.sharded import ShardedVariable
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.tensor import Tensor
+from headrace.core.variable import Variable
 from headrace.graph.scopes import name_scope
 from headrace.ops import candidates, creation, elementwise, matmul, movement, sizes
 from headrace.ops.reductions import reduce_any, reduce_sum
@@ -33,8 +35,10 @@ def embedding_lookup(
 ) -> Tensor:
     """The rows that the ids number, each scaled down to `max_norm` if it is longer.
 
-    A list of tensors is one table, cut into consecutive parts.
+    A list of tensors, or a sharded variable, is one table cut into consecutive parts.
     """
+    if isinstance(params, ShardedVariable):
+        params = params.variables
     parts = params if isinstance(params, list) else [params]
     if params is None or not parts:
         raise ValueError("embedding_lookup needs a table, or a list of at least one part of one.")
@@ -50,7 +54,9 @@ def embedding_lookup(
 
 def _from_parts(parts: list[Any], ids: Tensor) -> Tensor:
     flat = movement.reshape(elementwise.cast_to(ids, dtypes.int64), [-1])
-    lengths = (sizes.shape_of(convert(part), dtypes.int64)[0] for part in parts[:-1])
+    # Reading a variable for its shape would move all of it from a parameter server.
+    stored = (part if isinstance(part, Variable) else convert(part) for part in parts[:-1])
+    lengths = (x.shape[0] or sizes.shape_of(convert(x), dtypes.int64)[0] for x in stored)
     starts = [0, *accumulate(lengths)]
     homes = sum(elementwise.cast_to(flat >= start, dtypes.int32) for start in starts[1:])
     places = dynamic_partition(creation.range_(0, movement.size(flat), 1), homes, len(parts))

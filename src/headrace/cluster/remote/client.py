@@ -21,6 +21,9 @@ from headrace.cluster.spec import ClusterSpec, Task, addresses_of
 from headrace.core.errors import FailedPreconditionError, UnavailableError
 from headrace.devices.table import table
 
+# How many seconds a server that may have come back gets to answer.
+_GLANCE = 2
+
 
 class _Member(NamedTuple):
     address: str
@@ -62,7 +65,7 @@ class Client:
         if (member := self._members.get(task)) is None or member.device is not device:
             return
         _close(member)
-        found = _enlist({task: member.address}, network.start_timeout(), task, None)
+        found = _enlist({task: member.address}, _GLANCE, task, None)
         with self._lock:
             if self._members.get(task) is member:
                 self._add(found)
@@ -91,7 +94,11 @@ def _close(member: _Member) -> None:
 def _enlist(
     tasks: Mapping[Task, str], patience: float, own: Task, own_address: str | None
 ) -> dict[Task, _Member]:
-    """Gets an actor for every one of the tasks, or for none. They start side by side."""
+    """Gets an actor for every one of the tasks, or for none. They start side by side.
+
+    A server has `patience` seconds to begin listening. The head starts at `own_address`, or else on
+    the interface that leads to the servers.
+    """
     namespaces = {task: f"headrace-{uuid.uuid4().hex}" for task in tasks}
     placed = {task: address for task, address in tasks.items() if address.startswith(ON_RAY)}
     served = {task: network.resolve(tasks[task], task) for task in tasks if task not in placed}
@@ -117,7 +124,7 @@ def _enlist(
             invitation.wait_until_accepted()
             actors[task] = _actor_in(namespaces[task], task)
         for task in placed:
-            runtime.wait_until_placed(actors[task], task, patience)
+            runtime.wait_until_placed(actors[task], task)
         undo.pop_all()
     return {
         task: _Member(address, RemoteDevice(task, actors[task]), invitations.get(task))

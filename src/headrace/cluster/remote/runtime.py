@@ -173,8 +173,8 @@ def _confine_actor(actor: Any, ip: str) -> None:
     network.confine(os.getpid(), ip)
 
 
-def wait_until_placed(actor: Any, task: Task, patience: float) -> None:
-    ready = actor.__ray_ready__.remote()
+def wait_until_placed(actor: Any, task: Task) -> None:
+    ready, patience = actor.__ray_ready__.remote(), network.start_timeout()
     if not ray.wait([ready], timeout=patience)[0]:
         raise UnavailableError(f"Ray found no room for {task} within {patience:g} s.")
     result(ready, task)

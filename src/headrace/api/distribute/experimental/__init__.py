@@ -7,6 +7,7 @@ from headrace.cluster.collectives import (
 )
 from headrace.cluster.context import ValueContext
 from headrace.cluster.mirrored import CentralStorageStrategy
+from headrace.cluster.parameter_server import ParameterServerStrategy
 from headrace.cluster.unimplemented import TPUStrategy
 from headrace.cluster.workers.strategy import ExperimentalMultiWorkerMirroredStrategy
 
@@ -17,6 +18,7 @@ __all__ = [
     "CommunicationImplementation",
     "CommunicationOptions",
     "MultiWorkerMirroredStrategy",
+    "ParameterServerStrategy",
     "TPUStrategy",
     "ValueContext",
 ]
