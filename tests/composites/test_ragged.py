@@ -307,6 +307,12 @@ def test_bad_rows_are_refused_when_a_graph_runs():
         cut(tf.constant([2, 2]))
 
 
+def test_a_v1_module_keeps_pythons_range():
+    assert headrace.compat.v1.ragged.range is headrace.ragged.range
+    with headrace.Graph().as_default():
+        assert headrace.compat.v1.ragged.placeholder(headrace.int32, 2).ragged_rank == 2
+
+
 def test_sessions_feed_and_fetch_composites():
     def program(tf):
         v1 = tf.compat.v1

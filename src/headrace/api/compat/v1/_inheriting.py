@@ -10,6 +10,7 @@ old name but another meaning.
 from __future__ import annotations
 
 import ast
+import builtins
 import inspect
 import sys
 from collections.abc import Callable, Mapping
@@ -25,6 +26,7 @@ from headrace.api._loading import not_implemented
 def inherit(module: str, table: Mapping[str, str]) -> Callable[[str], Any]:
     """The `__getattr__` of a module within tf.compat.v1."""
     prefix = module.partition(".v1")[2].lstrip(".")
+    shadowing: dict[str, Any] = {}
 
     def look_up(name: str) -> Any:
         namespace = vars(sys.modules[module])
@@ -37,7 +39,9 @@ def inherit(module: str, table: Mapping[str, str]) -> Callable[[str], Any]:
             value: Any = reduce(getattr, path.split("."), headrace)
         except AttributeError:
             raise not_implemented(f"{module.replace('headrace.api', 'tf')}.{name}") from None
-        return namespace.setdefault(name, _resigned(value, parameters) if parameters else value)
+        value = _resigned(value, parameters) if parameters else value
+        # Among the module's globals, a name such as `range` would hide Python's from its own code.
+        return (shadowing if hasattr(builtins, name) else namespace).setdefault(name, value)
 
     return look_up
 
