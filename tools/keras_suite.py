@@ -41,6 +41,8 @@ FOLDERS = (
 TARGET = 0.98
 # The outcome written before a test starts, which stays if the process dies in it.
 CRASHED = "crashed"
+# The outcome of a test that is to be repeated.
+AGAIN = "again"
 Results = dict[str, dict[str, Any]]
 
 
@@ -72,7 +74,7 @@ class Recorder:
             print(f"Cannot import {report.nodeid}: {report.longreprtext[-300:]}", file=sys.stderr)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        done = {test for test, result in read(self.path).items() if result["outcome"] != "again"}
+        done = {test for test, result in read(self.path).items() if result["outcome"] != AGAIN}
         items[:] = [item for item in items if item.nodeid not in done]
 
     @pytest.hookimpl(wrapper=True)
@@ -83,7 +85,7 @@ class Recorder:
         # sleeps for ever, or never returns to Python, ends the process instead.
         signal.signal(signal.SIGPROF, lambda *_: pytest.fail("Timed out"))
         signal.setitimer(signal.ITIMER_PROF, self.timeout)
-        faulthandler.dump_traceback_later(10 * self.timeout, exit=True, file=sys.__stderr__ or 2)
+        faulthandler.dump_traceback_later(120 + 10 * self.timeout, exit=True, file=2)
         result = yield
         faulthandler.cancel_dump_traceback_later()
         signal.setitimer(signal.ITIMER_PROF, 0)
@@ -113,11 +115,15 @@ def run(arguments: argparse.Namespace) -> None:
         prefixes = tuple(f"keras/src/{path}" for path in arguments.only)
         for test, result in read(results).items():
             if result["outcome"] in ("failed", CRASHED) and test.startswith(prefixes):
-                write(results, test, "again")
+                write(results, test, AGAIN)
     launcher = ["-m", "headrace", "run"] if arguments.implementation == "headrace" else []
     command = [sys.executable, *launcher, str(Path(__file__).resolve()), "work", str(results)]
     command += ["--timeout", str(arguments.timeout), "--only", *arguments.only]
-    environment = {**os.environ, "KERAS_BACKEND": "tensorflow"}
+    environment = {
+        **os.environ,
+        "KERAS_BACKEND": "tensorflow",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     while True:
         before = read(results)
         status = subprocess.call(command, cwd=arguments.checkout, env=environment)

@@ -383,3 +383,21 @@ def test_a_deep_copy_is_distributed_too():
     twin.assign(2.0)
     assert [x.numpy() for x in (*original.values, *twin.values)] == [1, 1, 2, 2]
     assert [x.device for x in twin.values] == [x.device for x in original.values]
+
+
+def test_the_public_types_of_distributed_values(reference):
+    def program(tf):
+        strategy, kinds = pair(tf), tf.types.experimental.distributed
+        parts = numbered(tf, strategy, float)
+        total = strategy.extended.reduce_to("SUM", parts, parts)
+        return [
+            isinstance(x, k) for x in (parts, total) for k in (kinds.PerReplica, kinds.Mirrored)
+        ]
+
+    assert program(headrace) == program(reference) == [True, False, False, True]
+
+
+def test_a_tensor_that_all_replicas_share_counts_once_for_each_in_a_sum():
+    one, strategy = headrace.constant(1.0), pair(headrace)
+    total = strategy.run(lambda: replica(headrace).all_reduce("SUM", one))
+    assert local(headrace, strategy, total) == (2, 2)
