@@ -276,8 +276,6 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_ThroughCreators):
 
     def read_value(self) -> Tensor:
         """The value now, on the device of the caller's scope."""
-        if not state.stack and self._cell is not None:
-            return EagerTensor(self._cell.read(), self._dtype)
         value = self.value()
         is_placed = type(value) is not EagerTensor or (state.stack and state.device_name)
         return OPS["Identity"](value) if is_placed and isinstance(value, EagerTensor) else value
