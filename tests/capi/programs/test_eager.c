@@ -63,7 +63,7 @@ static void attributes(void) {
 
   op = op_on("LeakyRelu", run("Neg", m, NULL), NULL);
   TFE_OpSetAttrFloat(op, "alpha", 0.5);
-  TFE_OpSetAttrType(op, "T", TF_FLOAT);
+  TFE_OpSetAttrType(op, "T", TF_DOUBLE); /* Too late: the input has given it. */
   TFE_OpSetAttrInt(op, "passed_over", 1);
   GIVES(finish(op), -3);
 
@@ -163,6 +163,11 @@ static void failures(void) {
   TFE_OpSetDevice(op, "no device", s);
   FAILS(TF_INVALID_ARGUMENT);
   TFE_OpSetAttrInt(op, "transpose_a", 1);
+  finish(op);
+  FAILS(TF_INVALID_ARGUMENT);
+  op = op_on("Neg", NULL, NULL);
+  TFE_OpSetAttrType(op, "T", TF_DOUBLE);
+  TFE_OpAddInput(op, m, s);
   finish(op);
   FAILS(TF_INVALID_ARGUMENT);
   TFE_ContextOptions* options = TFE_NewContextOptions();

@@ -127,6 +127,11 @@ static void threads_share_a_context() {
   CHECK(freed == kThreads * kSteps);
 }
 
+// Bindings keep their context in such an object, which is destroyed after the library's own are.
+static struct AtExit {
+  ~AtExit() { TFE_DeleteContext(ctx); }
+} at_exit;
+
 int main() {
   callbacks_run_once();
   for (int is_async : {0, 1}) {
@@ -134,6 +139,6 @@ int main() {
     if (!is_async) errors_stay_until_cleared();
     threads_share_a_context();
     endless_ops_can_be_cancelled();
-    TFE_DeleteContext(ctx);
+    if (!is_async) TFE_DeleteContext(ctx);
   }
 }

@@ -90,6 +90,17 @@ static void functions_come_back() {
   TFE_ContextGetFunctionDef(ctx, "square", buffer, s);
   TF_Function* function = TFE_ContextGetFunction(ctx, "square", s);
   SAME(TF_FunctionName(function), "square");
+  TF_Graph* graph = TF_NewGraph();
+  TF_GraphCopyFunction(graph, function, nullptr, s);
+  size_t length = 0;
+  const char* shown = TF_FunctionDebugString(function, &length);
+  CHECK(strstr(shown, "Mul") && length == strlen(shown));
+  node(graph, "Placeholder", nullptr, nullptr);
+  CHECK(strstr(TF_GraphDebugString(graph, &length), "Placeholder"));
+  TF_GraphRemoveFunction(graph, "square", s);
+  CHECK(TF_GraphNumFunctions(graph) == 0);
+  TF_GraphRemoveFunction(graph, "square", s);
+  FAILS(TF_INVALID_ARGUMENT);
   TF_DeleteFunction(function);
   TFE_ContextRemoveFunction(ctx, "square", s);
   CHECK(!TFE_ContextGetFunction(ctx, "square", s));

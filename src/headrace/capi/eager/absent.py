@@ -25,8 +25,6 @@ EXPERIMENTAL.declare("typedef struct TF_AttrBuilder TF_AttrBuilder;", "Some attr
 _BUILDER = "TF_AttrBuilder* builder"
 EXPERIMENTAL.out_of_scope(
     "It serves TensorFlow's own tests and tools.",
-    "const char* TF_GraphDebugString(TF_Graph* graph, size_t* len)",
-    "char* TF_FunctionDebugString(TF_Function* function, size_t* len)",
     f"TF_Tensor* TF_DequeueNamedTensor(TF_Session* session, int tensor_id, {_STATUS})",
     f"void TF_EnqueueNamedTensor(TF_Session* session, int tensor_id, TF_Tensor* t, {_STATUS})",
     "int TF_PickUnusedPortOrDie(void)",
@@ -37,7 +35,6 @@ EXPERIMENTAL.out_of_scope(
     f"void TF_AttrBuilderCheckCanRunOnDevice({_BUILDER}, const char* device_type, {_STATUS})",
     "void TF_ImportGraphDefOptionsSetValidateColocationConstraints("
     "TF_ImportGraphDefOptions* options, unsigned char enable)",
-    f"void TF_GraphRemoveFunction(TF_Graph* graph, const char* name, {_STATUS})",
 )
 EXPERIMENTAL.out_of_scope(
     "Collectives belong to the strategies of the Python API.",

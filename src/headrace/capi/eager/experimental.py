@@ -5,15 +5,19 @@ from __future__ import annotations
 from headrace.capi import buffers
 from headrace.capi.eager.headers import EXPERIMENTAL as HEADER
 from headrace.capi.eager.ops import find_op
-from headrace.capi.handles import Handle, Raw, deleter, write_array
+from headrace.capi.functions import CFunction
+from headrace.capi.graph_defs import graph_def_of
+from headrace.capi.graphs import CGraph
+from headrace.capi.handles import Handle, Raw, c, deleter, required, write_array
 from headrace.capi.sessions import ConfigProto, CSessionOptions, RunOptions
 from headrace.capi.tensors import CTensor
 from headrace.core.dtypes import DType
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.formats.old_checkpoints import open_checkpoint
+from headrace.formats.protos import Message
 
 
-def _set_jit(config: Raw, enable: bool) -> None:
+def _set_jit(config: Message, enable: bool) -> None:
     config.graph_options.optimizer_options.global_jit_level = "ON_1" if enable else "OFF"
 
 
@@ -64,6 +68,38 @@ def number_attr(op_name: str, input_index: int) -> str:
     if not (name := inputs[input_index].count):
         raise NotFoundError(f"No attribute gives the length of {op_name}'s input {input_index}.")
     return name
+
+
+def _as_text(message: Message, length: Raw) -> Raw:
+    required(length, "len")[0] = len(text := str(message).encode())
+    copy = c.ffi.cast("char*", c.lib.calloc(len(text) + 1, 1))
+    write_array(copy, text)
+    return copy
+
+
+@HEADER.function("const char* TF_GraphDebugString(TF_Graph* graph, size_t* len)")
+def graph_text(graph: CGraph, len: Raw) -> Raw:
+    """The GraphDef as text, for the caller to free."""
+    return _as_text(graph_def_of(graph), len)
+
+
+@HEADER.function("char* TF_FunctionDebugString(TF_Function* function, size_t* len)")
+def function_text(function: CFunction, len: Raw) -> Raw:
+    """The FunctionDef as text, for the caller to free."""
+    return _as_text(function.definition, len)
+
+
+@HEADER.function(
+    "void TF_GraphRemoveFunction(TF_Graph* graph, const char* name, TF_Status* status)"
+)
+def remove_function(graph: CGraph, name: str) -> None:
+    """Removes a function from the graph."""
+    with graph.lock:
+        if name not in graph.library.definitions:
+            raise InvalidArgumentError(f"There is no function named {name} to remove.")
+        graph.library.forget(name)
+        graph.gradients.pop(name, None)
+        graph.edits += 1
 
 
 HEADER.native(

@@ -80,8 +80,14 @@ class COp(Handle, name="TFE_Op", header=EAGER):
         self.__dict__ = vars(new) | {"address": self.address, "view": self.view}
 
     def set(self, name: str, setting: Setting) -> None:
+        field, is_list, _ = setting
+        if field == "type" and not is_list and self.definition is not None:
+            # As in TensorFlow, an input's type prevails. Bindings set defaults over it.
+            for arg in self.definition.signature.inputs[: len(self.inputs)]:
+                if arg.type == name:
+                    return
         self.settings[name] = setting
-        if setting[0] == "tensor":
+        if field == "tensor":
             self.is_hashable = False
 
     def defer(self, error: Exception) -> None:

@@ -23,10 +23,10 @@ def _plain(kind: str, field: str, c_type: str) -> None:
     """Exports the setters of one value, and of a list, that need no more than conversion."""
 
     def set_one(op: COp, attr_name: str, value: Any) -> None:
-        op.settings[attr_name] = field, False, value
+        op.set(attr_name, (field, False, value))
 
     def set_list(op: COp, attr_name: str, values: list[Any]) -> None:
-        op.settings[attr_name] = field, True, tuple(values)
+        op.set(attr_name, (field, True, tuple(values)))
 
     set_one.__doc__ = set_list.__doc__ = "Sets an attribute. TFE_Execute reports a wrong one."
     EAGER.function(f"void TFE_OpSetAttr{kind}({_START}, {c_type} value)")(set_one)
