@@ -131,3 +131,26 @@ def test_command_reports_and_keeps_the_exit_status(tmp_path):
     assert (done.returncode, done.stdout) == (3, "['--top', 'x']\n")
     assert "Tanh" in done.stderr and "[bold]train.py:3" in done.stderr and "GFLOP/s" in done.stderr
     assert json.loads(gzip.decompress((tmp_path / "t.json.gz").read_bytes()))["traceEvents"]
+
+
+def test_tensorflow_reads_the_same_events_from_the_xplane_file(reference, tmp_path):
+    from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
+
+    api = tf.profiler.experimental
+    with api.Profile(str(tmp_path)), api.Trace("step", step_num=3):
+        layer(X, W)
+    (path,) = tmp_path.glob("plugins/profile/*/*.xplane.pb")
+    (plane,) = XSpace.FromString(path.read_bytes()).planes
+    found = [
+        (
+            plane.event_metadata[event.metadata_id].name,
+            event.offset_ps / 1e6,
+            event.duration_ps / 1e6,
+            {plane.stat_metadata[stat.metadata_id].name: stat.str_value for stat in event.stats},
+        )
+        for event in plane.lines[0].events
+    ]
+    assert [row[:3] for row in found] == [
+        (e["name"], e["ts"], e["dur"]) for e in events_in(tmp_path)
+    ]
+    assert (found[-1][0], found[-1][3]["step_num"]) == ("step", "3")

@@ -1,4 +1,4 @@
-"""Turns a profile into a table, and into a trace file in the JSON format that Perfetto opens."""
+"""Turns a profile into a table, and into the trace files of Perfetto and of TensorBoard."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import timeit
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich import box
@@ -19,10 +19,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from headrace.core import dtypes
-from headrace.core.profiling import MOST_EVENTS, Activity, Profile, Total
+from headrace.core.profiling import MOST_EVENTS, Activity, Event, Profile, Total
 from headrace.core.registry import OPS
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor
+from headrace.formats.protos import message_class
 
 _KINDS = {
     "kernel": "kernels",
@@ -114,18 +115,53 @@ def _line(activity: Activity, short: bool = False) -> str:
     return f"{os.path.basename(file) if short else file}:{line}"
 
 
+def _name(event: Event) -> str:
+    return event.activity.name or event.activity.kind
+
+
+def _details(event: Event) -> dict[str, Any]:
+    return {"line": _line(event.activity), **(event.details or {})}
+
+
 def trace(profile: Profile) -> bytes:
     events = [
         {
-            "name": event.activity.name or event.activity.kind,
+            "name": _name(event),
             "cat": event.activity.kind,
             "ph": "X",
             "pid": os.getpid(),
             "tid": event.thread,
             "ts": (event.start - profile.start) / 1000,
             "dur": (event.end - event.start) / 1000,
-            "args": {"line": _line(event.activity), **(event.details or {})},
+            "args": _details(event),
         }
         for event in profile.events
     ]
     return gzip.compress(json.dumps({"traceEvents": events}, default=str).encode(), 1)
+
+
+def xplane(profile: Profile, host: str) -> bytes:
+    space = message_class("profile", "XSpace")(hostnames=[host])
+    plane = space.planes.add(name="/host:CPU")
+    lines = {thread: plane.lines.add(id=thread) for thread in {e.thread for e in profile.events}}
+
+    @cache
+    def number_of(name: str, table: str) -> int:
+        entries = getattr(plane, table)
+        number = len(entries) + 1
+        entries[number].id, entries[number].name = number, name
+        return number
+
+    for event in profile.events:
+        stats = (
+            lines[event.thread]
+            .events.add(
+                metadata_id=number_of(_name(event), "event_metadata"),
+                offset_ps=1000 * max(event.start - profile.start, 0),
+                duration_ps=1000 * (event.end - max(event.start, profile.start)),
+            )
+            .stats
+        )
+        for key, value in _details(event).items():
+            stats.add(metadata_id=number_of(key, "stat_metadata"), str_value=str(value))
+    return space.SerializeToString()

@@ -48,14 +48,16 @@ def start(logdir: str | os.PathLike[str], options: ProfilerOptions | None = None
 
 
 def stop(save: bool = True) -> None:
-    """Stops the profiler, and writes a table and a trace that Perfetto opens."""
+    """Stops the profiler, and writes a table, and a trace for Perfetto and for TensorBoard."""
     profile = profiler.stop()
     if save:
         from headrace.devices import reports
 
         folder = gfile.join(_Run.logdir, "plugins", "profile", time.strftime("%Y_%m_%d_%H_%M_%S"))
         gfile.makedirs(folder)
-        stem = gfile.join(folder, socket.gethostname())
+        stem = gfile.join(folder, host := socket.gethostname())
+        with gfile.GFile(f"{stem}.xplane.pb", "wb") as file:
+            file.write(reports.xplane(profile, host))
         with gfile.GFile(f"{stem}.trace.json.gz", "wb") as file:
             file.write(reports.trace(profile))
         with gfile.GFile(f"{stem}.summary.txt", "w") as file:
