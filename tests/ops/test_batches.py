@@ -65,6 +65,14 @@ def test_segments_of_wide_rows(kind, rng):
     assert_same_result(lambda tf: getattr(tf.math, f"segment_{kind}")(data, ids))
 
 
+def test_stitching_many_slices(rng):
+    indices, data = (
+        [rng.permutation(900)[:700].astype(np.int32), np.arange(900, dtype=np.int32)[::-1]],
+        rng.random((2, 900, 3)),
+    )
+    assert_same_result(lambda tf: tf.dynamic_stitch(indices[::-1], [data[0], data[1, :700]]))
+
+
 def test_soft_suppression_of_many_boxes(rng):
     boxes, scores = rng.random((1500, 4), np.float32), rng.random(1500, np.float32)
     boxes[:, 2:] = boxes[:, :2] + boxes[:, 2:] / 3

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import host_op
@@ -85,13 +85,14 @@ def audio_spectrogram(
 ) -> Array:
     """For each channel, the magnitudes in the spectra of frames under a Hann window."""
     length = enclosing_power_of_two(window_size)
-    if len(audio) < window_size:
-        return np.empty((audio.shape[1], 0, length // 2 + 1))
-    frames = sliding_window_view(audio.T, window_size, 1)[:, ::stride]
-    result = np.empty((*frames.shape[:2], length // 2 + 1), np.float32)
+    count, (sample, channel) = max((len(audio) - window_size) // stride + 1, 0), audio.strides
+    steps = channel, stride * sample, sample
+    frames = as_strided(audio, (audio.shape[1], count, window_size), steps)
+    result = np.empty((len(frames), count, length // 2 + 1), np.float32)
     # A few frames at a time, since faulting in large temporaries costs more than the transform.
-    padded = np.zeros((len(frames), step := max(_SAMPLES_AT_ONCE // length, 2), length))
-    for start in range(0, frames.shape[1], step):
+    step = max(_SAMPLES_AT_ONCE // length, 2)
+    padded = np.zeros((len(frames), min(step, count), length))
+    for start in range(0, count, step):
         some = frames[:, start : start + step]
         np.multiply(some, _hann(window_size), out=padded[:, : some.shape[1], :window_size])
         squares = np.square(np.fft.rfft(padded[:, : some.shape[1]]).view(np.float64))

@@ -19,6 +19,8 @@ from headrace.ops.arguments import scalar_of, slice_dims, vector_of
 from headrace.ops.coordinates import check_indices
 from headrace.ops.sizes import shape_of
 
+_MANY = 256
+
 
 def _numbered(x: Tensor, first: Any = 0) -> Tensor:
     """Consecutive integers in the shape of x."""
@@ -59,15 +61,17 @@ def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
     result = creation.zeros_array((_stitched_count(indices), *inner), data[0].dtype)
     for places, part in zip(indices, data, strict=True):
         check_indices(places, len(result), "DynamicStitch")
-        _whole_slices(result)[places.ravel()] = _whole_slices(part.reshape(places.size, *inner))
+        target, slices = result, part.reshape(places.size, *inner)
+        if places.size > _MANY and slices.size and not slices.dtype.hasobject:
+            target, slices = _whole_slices(target), _whole_slices(slices)
+        target[places.ravel()] = slices
     return result
 
 
 def _whole_slices(x: Array) -> Array:
-    """x with each slice as one element where that can be, which NumPy moves far more quickly."""
-    if x.dtype.hasobject or not (width := math.prod(x.shape[1:])):
-        return x
-    return np.ascontiguousarray(x).reshape(len(x), width).view(f"V{width * x.itemsize}")[:, 0]
+    """x with each slice as one element, which NumPy moves far more quickly."""
+    rows = np.ascontiguousarray(x).reshape(len(x), -1)
+    return rows.view(f"V{rows[0].nbytes}")[:, 0]
 
 
 def _stitched_count(indices: list[Array]) -> int:

@@ -11,6 +11,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from headrace.compiler import ir
 from headrace.compiler.index import (
     Datum,
@@ -29,6 +31,7 @@ from headrace.compiler.sizes import as_indices
 from headrace.compiler.values import UnsupportedError, Value
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
+from headrace.core.inference import infer
 from headrace.core.registry import OPS
 from headrace.core.spec import Dims
 from headrace.ops.window import Window, conv_window, pool_window
@@ -422,6 +425,27 @@ def _with_argmax(
         return pixel + ir.position_of(i[0] * image + i[3], Targmax)
 
     return y, Value.held_in(out.define(Targmax, y.dims, element), y.sizes)
+
+
+@handles("Dilation2D")
+def _dilation(region: Specialiser, x: Value, weights: Value, **attrs: Any) -> Any:
+    """The op's body also finds which tap wins, which only its gradient needs."""
+    if x.dtype in dtypes.HALVES:
+        return NotImplemented
+    (spec,) = infer(OPS["Dilation2D"], [x.spec, weights.spec], attrs)
+    sizes, lowest = spec.dims or (), np.array(x.dtype.min).item()
+    attrs |= {"dilations": attrs["rates"], "data_format": "NHWC"}
+    pool = Geometry(conv_window("Dilation2D", x.sizes, (*weights.sizes[:2], 1, 1), attrs))
+
+    def term(n: Index, _: Position, c: Index, source: Position, taps: Position) -> Expr:
+        total = pool.pixels(x)(n, source, c) + weights.at((*taps, c))
+        return ir.select(total > lowest, total, lowest)
+
+    element = pool.element(_pooled(pool, "max", term))
+    result = region.writer("Dilation2D").define(
+        x.dtype, as_indices(sizes), lambda i: ir.apply("max", element(i), lowest)
+    )
+    return Value.held_in(result, sizes)
 
 
 @lowers("AvgPoolGrad", "AvgPool3DGrad")
