@@ -1,4 +1,4 @@
-"""TF_AddGradients: imports what the targets depend on, differentiates, and takes back the result."""
+"""TF_AddGradients: imports what the targets depend on, differentiates, and adds the new nodes."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from typing import Any
 from headrace.capi import shapes
 from headrace.capi.graphs import CGraph, COperation, Output, upstream
 from headrace.capi.tensors import CTensor
+from headrace.core import dtypes
 from headrace.core.device import CPU_NAME
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import Array, Spec
@@ -89,8 +90,7 @@ class Plan:
             variant = self._variant(values)
             self._last = kinds, variant
         arrays = [value.array() for value in values]
-        if variant.is_stateful:
-            # A variable or table might keep the array, and the caller may change its memory.
+        if variant.may_keep_inputs:
             arrays = [array.copy() for array in arrays]
         return list(map(CTensor.of, variant.run(arrays + variant.captures), variant.dtypes))
 
@@ -113,9 +113,11 @@ class Plan:
 
 class _Variant:
     def __init__(self, function: FuncGraph) -> None:
-        self.run, self.is_stateful = function.run, function.stateful
+        self.run = function.run
         self.captures: list[Array] = [tensor._array for tensor in function.external_captures]
         self.dtypes = [result.dtype for result in function.outputs]
+        # A variable, table or list might hold on to memory that the caller goes on to change.
+        self.may_keep_inputs = function.stateful or dtypes.variant in self.dtypes
 
 
 def _fed_spec(feed: Output) -> Spec:
