@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from headrace.capi import library as declared
-from headrace.capi import rendering
 
 ROOT = Path(__file__).parents[2]
 # Those of TensorFlow's headers of which every function is here.
@@ -133,5 +132,7 @@ def test_a_missing_compiler_is_named(library, tmp_path):
 
 
 def test_the_table_in_the_docs_is_current():
-    page = (ROOT / "docs/c-api.md").read_text()
-    assert page.endswith(rendering.table(declared.headers())), "Run python tools/c_api_table.py"
+    """In a new interpreter, since the rows follow the order in which modules are imported."""
+    code = "from headrace.capi import library, rendering as r; print(r.table(library.headers()))"
+    table, page = succeeds(sys.executable, "-c", code), (ROOT / "docs/c-api.md").read_text()
+    assert page.endswith(table.removesuffix("\n")), "Run python tools/c_api_table.py"

@@ -72,7 +72,7 @@ def for_binding(text: str) -> str:
 def digest() -> int:
     """Changes with anything that is compiled into the library."""
     texts = [f"{function.prototype}{function.body}" for function in functions()]
-    return zlib.crc32("".join([*texts, *BINDING_TYPES]).encode())
+    return zlib.crc32("".join(sorted([*texts, *BINDING_TYPES])).encode())
 
 
 def attach(ffi: Any, lib: Any, built_from: int) -> None:
