@@ -89,7 +89,9 @@ class Program:
             outputs = [x for x in made.values() if walk.last_use[walk.slots_of([x])[0]] >= end]
             spent = [slot for slot in walk.slots_of(inputs) if walk.last_use[slot] < end]
             segment = Segment(operations, inputs, outputs, self._patience)
-            piece = _Piece(start, end, segment, *map(walk.slots_of, (inputs, outputs)), spent)
+            piece = _Piece(
+                start, end, segment, walk.slots_of(inputs), walk.slots_of(outputs), spent
+            )
         self._pieces[start] = piece
         return end
 

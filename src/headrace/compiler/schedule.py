@@ -20,7 +20,7 @@ from headrace.compiler.bands import (
 )
 from headrace.compiler.contraction import Contraction
 from headrace.compiler.index import nominal
-from headrace.compiler.ir import Block, Buffer
+from headrace.compiler.ir import Block, Buffer, Store
 from headrace.compiler.packing import Packing, column_packing
 from headrace.compiler.storage import Homes
 

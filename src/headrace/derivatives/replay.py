@@ -26,22 +26,28 @@ def gradients(
     tape: Tape, seeds: list[tuple[Tensor, Any]], sources: Sequence[Tensor], consume: bool
 ) -> Sequence[Gradient | None]:
     """What `tape.gradients` gives."""
-    if not state.stack and len(tape.records) <= _MOST_RECORDS:
-        records = [(record(), record) for record in tape.records.copy().values()]
-        if (outline := _outline(records, seeds, sources)) is not None:
-            key, tensors = outline
+    if state.stack or (found := _replayed(tape, seeds, sources)) is None:
+        return tape.gradients(seeds, sources, consume)
+    if consume:
+        tape.clear()
+    return found
 
-            def again(stand_ins: Sequence[Tensor]) -> Sequence[Gradient | None]:
-                return _pass_over(
-                    dict(zip(map(id, tensors), stand_ins, strict=True)), records, seeds, sources
-                )
 
-            if (found := HOOKS["cpu"].replayed(key, again, tensors, _MOST_SIZES)) is not None:
-                if consume:
-                    tape.clear()
-                return found
-        records = outline = tensors = []
-    return tape.gradients(seeds, sources, consume)
+def _replayed(
+    tape: Tape, seeds: list[tuple[Tensor, Any]], sources: Sequence[Tensor]
+) -> Sequence[Gradient | None] | None:
+    if len(tape.records) > _MOST_RECORDS:
+        return None
+    records = [(record(), record) for record in tape.records.copy().values()]
+    if (outline := _outline(records, seeds, sources)) is None:
+        return None
+    key, tensors = outline
+
+    def again(stand_ins: Sequence[Tensor]) -> Sequence[Gradient | None]:
+        new = dict(zip(map(id, tensors), stand_ins, strict=True))
+        return _pass_over(new, records, seeds, sources)
+
+    return HOOKS["cpu"].replayed(key, again, tensors, _MOST_SIZES)
 
 
 def _outline(

@@ -132,6 +132,7 @@ def _direct(
             x = x.value()
         if type(y) is Variable:
             y = y.value()
+        a: Array | None
         if type(x) is EagerTensor and (dtype := x.dtype) in plain:
             a = x._array
             if type(y) is EagerTensor:
