@@ -70,6 +70,8 @@ def test_losses_are_shared_among_replicas():
 def test_other_strategies_say_that_they_are_missing():
     with pytest.raises(NotImplementedError, match="TPUStrategy is not implemented"):
         headrace.distribute.TPUStrategy()
+    with pytest.raises(ValueError, match="No TPU"):
+        headrace.distribute.cluster_resolver.TPUClusterResolver.connect()
 
 
 @pytest.mark.parametrize("kind", [None, "CPU", "GPU"])

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.usefixtures("logical_cpus")
 
 
 def three(tf):
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
+    devices = ["CPU:0", "CPU:1", "CPU:2"]
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
 DATASETS = {
@@ -32,7 +33,9 @@ def test_elements(name, from_function):
         else:
             distributed = strategy.experimental_distribute_dataset(dataset)
         specs = [leaf._value_specs[0].shape for leaf in tf.nest.flatten(distributed.element_spec)]
-        return [strategy.experimental_local_results(x) for x in distributed], specs
+        elements = [strategy.experimental_local_results(x) for x in distributed]
+        assert tf is not headrace or distributed.cardinality == len(elements)
+        return elements, specs
 
     assert_same_result(program)
 

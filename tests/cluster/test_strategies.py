@@ -1,7 +1,12 @@
 """Strategies whose replicas are in one process, against TensorFlow's."""
 
 import copy
+import json
+import pathlib
+import subprocess
+import sys
 import threading
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -27,7 +32,8 @@ def maybe_traced(tf, traced, function):
 
 
 def pair(tf):
-    return tf.distribute.MirroredStrategy(TWO)
+    # By default TensorFlow uses collective ops, whose keys clash among a process's strategies.
+    return tf.distribute.MirroredStrategy(TWO, tf.distribute.ReductionToOneDevice())
 
 
 def replica(tf):
@@ -236,6 +242,20 @@ def test_generators_differ_among_replicas():
     assert_same_result(program)
 
 
+def test_tensorflow_1():
+    def program(tf):
+        v1 = tf.compat.v1
+        with tf.Graph().as_default(), v1.Session() as session:
+            strategy = v1.distribute.MirroredStrategy(TWO)
+            with strategy.scope():
+                w = v1.get_variable("w", [], initializer=v1.ones_initializer())
+            total = strategy.reduce("SUM", strategy.run(lambda: w * 2))
+            session.run(v1.global_variables_initializer())
+            return session.run(total), type(w).__name__
+
+    assert_same_result(program)
+
+
 def test_standpoints():
     def program(tf):
         d, strategy = tf.distribute, pair(tf)
@@ -401,3 +421,11 @@ def test_a_tensor_that_all_replicas_share_counts_once_for_each_in_a_sum():
     one, strategy = headrace.constant(1.0), pair(headrace)
     total = strategy.run(lambda: replica(headrace).all_reduce("SUM", one))
     assert local(headrace, strategy, total) == (2, 2)
+
+
+@pytest.mark.skipif(not find_spec("keras"), reason="Keras is not installed")
+def test_keras_matches_tensorflow():
+    program = pathlib.Path(__file__).with_name("keras_program.py")
+    printed = subprocess.check_output([sys.executable, "-m", "headrace", "run", program])
+    recorded = json.loads(program.with_suffix(".json").read_text())
+    np.testing.assert_allclose(json.loads(printed), recorded, rtol=1e-3)

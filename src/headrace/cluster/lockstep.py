@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from headrace.core.state import INHERITED, current_tracer
+from headrace.core.state import INHERITED, current_tracer, state
+from headrace.derivatives.tape import Differentiator
 from headrace.graph.graph import current_graph
 
 # Takes each replica's value, and gives the result that all get.
@@ -54,6 +55,8 @@ class _Replica(threading.Thread):
             # A context cannot be entered by two threads at once.
             settings.pop("quietly", None)
             vars(local).update(settings)
+        # A tape follows one copy of a variable, so across replicas its gradients would be partial.
+        state.stack = tuple(x for x in state.stack if not isinstance(x, Differentiator))
         try:
             self.result = self._variables.run(self._work)
         except BaseException as error:

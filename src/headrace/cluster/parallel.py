@@ -170,7 +170,10 @@ class ParallelDevice:
     A component is the name of a device, or another ParallelDevice.
     """
 
+    _name: str
+
     def __init__(self, components: Iterable[Any]) -> None:
+        # An inner device keeps its name only as long as it lives.
         self._given = list(components)
         names = [x._name if isinstance(x, ParallelDevice) else x for x in self._given]
         self.components = tuple(merged_device(Local.cpu_name(), name) for name in names)

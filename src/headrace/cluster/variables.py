@@ -45,8 +45,8 @@ class DistributedVariable(Variable, DistributedValues):
             copy._distributed_container = weakref.ref(self)
 
     # All that a plain variable does goes through these.
-    _handle = property(lambda self: self._part(current_copy())._handle)  # type: ignore[assignment]
-    _cell = property(lambda self: self._part(current_copy())._cell)  # type: ignore[assignment]
+    _handle = property(lambda self: self._part(current_copy())._handle)
+    _cell = property(lambda self: self._part(current_copy())._cell)
 
     @property
     def _copies_meant(self) -> Sequence[Variable]:

@@ -10,7 +10,15 @@ from typing import Any
 from headrace.core.spec import Array
 from headrace.graph.func_graph import FuncGraph
 from headrace.pipeline.files import Files
-from headrace.pipeline.plan import Cursor, Element, Plan, operations_within, require
+from headrace.pipeline.plan import (
+    INFINITE,
+    UNKNOWN,
+    Cursor,
+    Element,
+    Plan,
+    operations_within,
+    require,
+)
 from headrace.pipeline.sequencing import Shard, _Several
 
 
@@ -56,17 +64,24 @@ class Deal(Plan):
 
     parts: the arrays that make up each leaf of an element. The replicas' lie side by side.
     filler: what a replica gets if there is nothing for it. Without one, that is the end.
-    goes_on: whether any worker has data, given whether this one has.
+    vote: whether any worker has data, given whether this one has. None if it need not ask.
     """
 
     inputs: list[Plan]
     replicas: int
     parts: Sequence[slice]
     filler: Element | None
-    goes_on: Callable[[bool], bool]
+    vote: Callable[[bool], bool] | None
 
     def open(self) -> Cursor:
         return _Dealing(self)
+
+    def cardinality(self) -> int:
+        lengths = [plan.cardinality() for plan in self.inputs]
+        if self.vote is not None or min(lengths) < 0:
+            return INFINITE if set(lengths) == {INFINITE} else UNKNOWN
+        each = self.replicas // len(lengths)
+        return min(lengths) // each if self.filler is None else -(-max(lengths) // each)
 
 
 class _Dealing(_Several):
@@ -78,7 +93,8 @@ class _Dealing(_Several):
         plan, inputs = self.plan, self._inputs
         dealt = [inputs[n % len(inputs)].next() for n in range(plan.replicas)]
         present = [element is not None for element in dealt]
-        if not plan.goes_on(all(present) if plan.filler is None else any(present)):
+        has_data = all(present) if plan.filler is None else any(present)
+        if not (has_data if plan.vote is None else plan.vote(has_data)):
             return None
         elements: list[Any] = [plan.filler if element is None else element for element in dealt]
         return [array for part in plan.parts for element in elements for array in element[part]]

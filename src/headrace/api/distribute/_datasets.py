@@ -144,8 +144,8 @@ def split_dataset(dataset: Any, replicas: int, group: Any) -> DistributedDataset
         if getattr(getattr(leaf, "shape", None), "rank", None) == 0:
             raise ValueError(f"Only batches can be split among replicas, and not {leaf}.")
         size = leaf.shape[0] if isinstance(leaf, TensorSpec) else None
-        is_even = size is not None and size % pieces == 0 and not group
-        return structure.batched(structure.unbatched(leaf), size // pieces if is_even else None)
+        share = None if size is None or size % pieces or group else size // pieces
+        return structure.batched(structure.unbatched(leaf), share)
 
     def split(plan: Plan) -> Plan:
         # The encoded rows of a sparse tensor tell its rank only if there are any.
@@ -191,8 +191,8 @@ def _dealt(
         """in_step: all workers run out of data together, and need not ask each other."""
         is_endless = all(plan.cardinality() == INFINITE for plan in plans)
         may_fill = not in_step and not is_endless and bool(group or not _is_static(spec))
-        goes_on = group.any if group and may_fill else bool
-        return dealing.Deal(plans, replicas, parts, _filler(spec) if may_fill else None, goes_on)
+        vote = group.any if group and may_fill else None
+        return dealing.Deal(plans, replicas, parts, _filler(spec) if may_fill else None, vote)
 
     def of_replicas(leaf: Any) -> Any:
         is_none = isinstance(leaf, structure.NoneTensorSpec)

@@ -8,6 +8,7 @@ from headrace.cluster.resolvers import (
     UnionResolver,
 )
 from headrace.cluster.slurm import SlurmClusterResolver
+from headrace.cluster.unimplemented import TPUClusterResolver
 
 __all__ = [
     "ClusterResolver",
@@ -15,5 +16,6 @@ __all__ = [
     "SimpleClusterResolver",
     "SlurmClusterResolver",
     "TFConfigClusterResolver",
+    "TPUClusterResolver",
     "UnionResolver",
 ]

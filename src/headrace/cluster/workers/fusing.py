@@ -58,7 +58,8 @@ class WorkerCollectives(CrossDeviceOps):
         return parts_of(value) if isinstance(value, DistributedValues) else [value] * self._replicas
 
     def _sum_of_pack(self, tensors: list[Tensor], options: CommunicationOptions) -> list[Tensor]:
-        attrs = {"merge_op": "Add", "final_op": "Id", "timeout_seconds": _seconds(options)}
+        attrs: dict[str, Any] = {"merge_op": "Add", "final_op": "Id"}
+        attrs["timeout_seconds"] = _seconds(options)
         if len(tensors) == 1:
             return [ops.collective_reduce_v2(tensors[0], *self._keys, [], **attrs)]
         buffer = joined([movement.reshape(tensor, [-1]) for tensor in tensors], 0)
@@ -84,12 +85,14 @@ class WorkerCollectives(CrossDeviceOps):
 
     def broadcast_implementation(self, tensor: Any, destinations: Any) -> Any:
         """The first worker's tensor."""
-        tensor, attrs = convert(tensor), {"timeout_seconds": _seconds(self._options)}
+        tensor, timeout = convert(tensor), _seconds(self._options)
         if self._group.rank == 0:
-            result = ops.collective_bcast_send_v2(tensor, *self._keys, **attrs)
+            result = ops.collective_bcast_send_v2(tensor, *self._keys, timeout_seconds=timeout)
         else:
             shape = OPS["Shape"](tensor)
-            result = ops.collective_bcast_recv_v2(*self._keys, shape, T=tensor.dtype, **attrs)
+            result = ops.collective_bcast_recv_v2(
+                *self._keys, shape, T=tensor.dtype, timeout_seconds=timeout
+            )
         return sent_to(destinations, result)
 
 

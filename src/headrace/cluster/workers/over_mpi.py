@@ -14,6 +14,7 @@ from mpi4py.run import set_abort_status
 
 from headrace.cluster.groups import Doing, WorkerGroup
 from headrace.cluster.spec import Task
+from headrace.compiler.allocation import allocate
 from headrace.core.spec import Array
 
 _OPERATIONS = {"Add": MPI.SUM, "Mul": MPI.PROD, "Min": MPI.MIN, "Max": MPI.MAX}
@@ -74,7 +75,7 @@ class MpiGroup(WorkerGroup):
     def _reduce(self, what: Doing, array: Array, merge: str, timeout: float) -> Array:
         self._agreed(what, None, timeout)
         array = np.asarray(array, order="C")
-        result = np.empty_like(array)
+        result = allocate(array.shape, array.dtype)
         self._comm.Allreduce(array, result, _OPERATIONS[merge])
         return result
 

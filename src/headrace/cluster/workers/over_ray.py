@@ -15,6 +15,7 @@ import ray
 from headrace.cluster.groups import MERGES, Doing, WorkerGroup
 from headrace.cluster.remote import network, runtime
 from headrace.cluster.spec import ClusterSpec, Task
+from headrace.compiler.allocation import allocate
 from headrace.core.spec import Array
 
 
@@ -94,7 +95,7 @@ class RayGroup(WorkerGroup):
 
     def _reduce(self, what: Doing, array: Array, merge: str, timeout: float) -> Array:
         """Each worker combines one share of the elements, so its traffic is twice the array."""
-        result, own = np.empty(array.shape, array.dtype), self.rank
+        result, own = allocate(array.shape, array.dtype), self.rank
         given, shares = (np.array_split(x.reshape(-1), self.size) for x in (array, result))
         offered = [None if rank == own else ray.put(part) for rank, part in enumerate(given)]
         first, *rest = self._fetched([x[own] for x in self._agreed(what, offered, timeout)], given)

@@ -37,7 +37,7 @@ class MultiWorkerMirroredStrategy(Strategy):
         group = _join(self.cluster_resolver)
         devices = local_devices()
         devices = devices[:1] if ":CPU:" in devices[0] else devices
-        collectives = group and WorkerCollectives(group, len(devices), options)
+        collectives = None if group is None else WorkerCollectives(group, len(devices), options)
         super().__init__(ReplicatedExtended(self, devices, collectives, group))
 
 
