@@ -256,3 +256,29 @@ def test_debugging_shows_every_stage(monkeypatch, capsys):
     shown = capsys.readouterr().err
     for text in ("= Sqrt(", ": inlined", "reduce_add(", "define void @kernel", "[asm]"):
         assert text in shown
+
+
+def test_independent_host_ops_share_a_run_and_weights_stay_with_their_region(regions):
+    w = tf.Variable(np.ones((300, 100), np.float32))
+
+    @tf.function
+    def score(*texts):
+        weights = tf.identity(w)
+        numbers = [tf.sqrt(tf.strings.to_number(text)) for text in texts]
+        return tf.add_n(numbers) @ weights
+
+    np.testing.assert_array_equal(score(*[tf.fill((30, 300), "4")] * 3), np.full((30, 100), 1800))
+    (region,) = regions
+    assert region.native.prepared_bytes
+
+
+def test_a_read_stays_before_a_later_update_across_host_ops():
+    v = tf.Variable(1.0)
+
+    @tf.function
+    def step(text):
+        before = v * 2
+        v.assign(tf.strings.to_number(text))
+        return before + tf.strings.to_number(tf.strings.as_string(v + 1))
+
+    assert [float(step(tf.constant(text))) for text in ("5", "7")] == [8, 18]

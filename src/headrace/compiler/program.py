@@ -8,12 +8,9 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from headrace.compiler import debug
-from headrace.compiler.lowering.context import HANDLERS, LOWERINGS
+from headrace.compiler.ordering import in_few_runs, may_be_native
 from headrace.compiler.segment import Segment, StuckError
-from headrace.compiler.values import NATIVE_DTYPES
-from headrace.core import dtypes
 from headrace.core.device import Runner
-from headrace.core.op import Kind
 from headrace.core.spec import Array
 from headrace.core.state import using_stack
 from headrace.core.tensor import EagerTensor
@@ -21,7 +18,6 @@ from headrace.graph.func_graph import FuncGraph
 from headrace.graph.interpreter import Walk, take_steps
 from headrace.graph.operation import Operation
 
-_CARRIED = NATIVE_DTYPES | {dtypes.resource, dtypes.variant}
 # Ops that compute nothing, or return a view. Alone they gain nothing from being compiled.
 _FREE = {
     "Identity",
@@ -32,8 +28,6 @@ _FREE = {
     "AssignVariableOp",
     "Reshape",
 }
-# The stateful ops that change nothing.
-_READS = {"ReadVariableOp", "ResourceGather", "LookupTableFindV2", "LookupTableSizeV2"}
 
 
 class _Piece(NamedTuple):
@@ -54,16 +48,16 @@ class Program:
     def __init__(self, graph: FuncGraph, all_sizes_vary: bool = False) -> None:
         self._patience, self._dtypes = int(not all_sizes_vary), [x.dtype for x in graph.inputs]
         needed = graph.needed_operations()
-        self._operations = _in_few_runs([op for op in needed if op.type != "Const"])
+        self._operations = in_few_runs([op for op in needed if op.type != "Const"])
         constants = [op.outputs[0] for op in needed if op.type == "Const"]
         self._constants = [EagerTensor(x.op.attrs["value"], x.dtype) for x in constants]
         self._walk = Walk([*graph.inputs, *constants], self._operations, graph.outputs)
         self._splitting = threading.Lock()
         self._pieces: dict[int, _Piece] = {}
         start = 0
-        for native, run in groupby(self._operations, _may_be_native):
+        for native, run in groupby(self._operations, may_be_native):
             start = self._add_piece(start, start + len(list(run)), native)
-        for name in sorted({op.type for op in self._operations if not _may_be_native(op)}):
+        for name in sorted({op.type for op in self._operations if not may_be_native(op)}):
             debug.show("graph", f"{name} ends a region: it runs on the host".__str__)
         # One segment can take the graph's inputs as they come, and return its outputs.
         self._whole: Segment | None = None
@@ -142,33 +136,6 @@ def _run_natively(piece: _Piece, values: list[Any]) -> bool:
     return True
 
 
-def _in_few_runs(operations: list[Operation]) -> list[Operation]:
-    """Moves operations up, so that native and host ones alternate as seldom as they can.
-
-    Native ones get even levels. Nothing moves across an operation that has an effect.
-    """
-    levels: dict[Operation, int] = {}
-    floor = highest = 0
-    for operation in operations:
-        acts = operation.stateful and operation.type not in _READS
-        before = [x.op for x in operation.inputs] + list(operation.control_inputs)
-        level = highest if acts else max([floor, *(levels.get(other, 0) for other in before)])
-        level += level % 2 == _may_be_native(operation)
-        levels[operation], highest = level, max(highest, level)
-        floor = level if acts else floor
-    return sorted(operations, key=levels.__getitem__)
-
-
 def _slices_at_an_offset(operation: Operation) -> bool:
     """On the host this is a view. A region that began with it would have variants by offset."""
     return operation.type == "StridedSlice" and operation.inputs[1].spec.constant is None
-
-
-def _may_be_native(operation: Operation) -> bool:
-    """Spares the compiler the operations that it is sure to refuse."""
-    if operation.type in HANDLERS:
-        return True
-    has_code = operation.definition.kind is not Kind.HOST or operation.type in LOWERINGS
-    return has_code and all(
-        tensor.dtype in _CARRIED for tensor in (*operation.inputs, *operation.outputs)
-    )
