@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import headrace as tf
-from headrace.compiler.llvm import pool
 from headrace.compiler.program import Program
 from headrace.core.registry import HOOKS
 from headrace.graph.func_graph import trace
@@ -88,9 +87,6 @@ class Network:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HEADRACE_FUZZ", "10"))))
 def test_compiled_matches_interpreter(seed, monkeypatch):
     monkeypatch.setattr(HOOKS["cpu"], "compiles", False)
-    pool.library()
-    # Kernels are planned for so many threads, and may be run by fewer.
-    monkeypatch.setattr(pool, "thread_count", lambda count=pool.thread_count(): max(count, 2))
     single, double = Network(seed, np.float32), Network(seed, np.float64)
     (graph, held), (exact, exact_held) = single.graph(), double.graph()
     program = Program(graph)

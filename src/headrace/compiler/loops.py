@@ -31,6 +31,7 @@ from headrace.core import dtypes
 # The terms in a block of a long sum: along memory, across it, and in a contraction. Shorter sums
 # are more accurate, can go to different threads, and keep their operands in cache.
 _ALONG, _ACROSS, _CONTRACTED = 4096, 128, 512
+_FEW_ROWS = 16
 
 
 def tidy(block: Block) -> Block:
@@ -90,6 +91,19 @@ def _coalesced(store: Store) -> Store:
             binding: Binding = {outer: 0, inner: both.index}
             return _coalesced(store.rebound(binding, _swapping([outer, inner], [both])))
     return store
+
+
+def with_more_rows(store: Store) -> Store | None:
+    """The store with its two outer loops as one, if the first is too short to share out."""
+    loops = [loop for loop in store.ranges if loop is not store.unrolled]
+    if len(loops) < 3 or nominal(loops[0].extent) >= _FEW_ROWS:
+        return None
+    if any(ranges_in(loop.extent) for loop in store.all_ranges):
+        return None
+    outer, inner = loops[:2]
+    both = Range(outer.extent * inner.extent)
+    binding = {outer: both.index // inner.extent, inner: both.index % inner.extent}
+    return store.rebound(binding, _swapping([outer, inner], [both]))
 
 
 def _in_blocks(store: Store, again: bool = True) -> list[Store]:

@@ -21,6 +21,7 @@ from headrace.compiler.bands import (
 from headrace.compiler.contraction import Contraction
 from headrace.compiler.index import nominal
 from headrace.compiler.ir import Block, Buffer, Store
+from headrace.compiler.loops import with_more_rows
 from headrace.compiler.packing import Packing, column_packing
 from headrace.compiler.storage import Homes
 
@@ -103,6 +104,8 @@ def _finished(step: Any) -> Iterator[Any]:
         yield step
     elif len(step.members) == 1 and isinstance(step.members[0], Contraction):
         yield step.members[0]
+    elif len(step.members) == 1 and step.rows != 1 and (finer := with_more_rows(step.stores[0])):
+        yield Bands.of([finer], outer_extent(finer))
     else:
         for place, member in enumerate(step.members):
             if isinstance(member, Contraction) and shares_panels(member):

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from headrace.core.errors import OperatorNotAllowedInGraphError
 from headrace.core.op import Op
 from headrace.core.registry import HOOKS
 from headrace.core.signature import Attrs
-from headrace.core.source import Place, is_ours, user_place
+from headrace.core.source import Place, user_place
 from headrace.core.spec import Array, Spec, dims_of
 from headrace.core.tensor import Tensor
 
@@ -68,15 +66,6 @@ class SymbolicTensor(Tensor):
 
     def set_shape(self, shape: Any) -> None:
         self.spec = replace(self.spec, dims=dims_of(self.shape.merge_with(shape)))
-
-    def __iter__(self) -> Iterator[Any]:
-        """Programs tell tensors from sequences by this error. Public functions take either."""
-        if not is_ours(sys._getframe(1)):
-            raise OperatorNotAllowedInGraphError(
-                f"Python cannot iterate over {self!r}, which has no value until the graph runs. "
-                "Use tf.unstack, or a `for` statement in a function that AutoGraph converts."
-            )
-        return super().__iter__()
 
     def consumers(self) -> list[Operation]:
         """The operations that take this tensor as an input."""
