@@ -14,6 +14,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from headrace.core import dtypes
@@ -77,8 +78,6 @@ class Signature:
         # How many tensors a call has, unless that depends on the call.
         self.arity = None if self.takes_lists else len(self.inputs)
         self.typing_attrs = picker(self.typed_by)
-        # Whether nothing may be cached by its calls, as when an attribute is a graph or an array.
-        self.is_opaque = re.search("FuncGraph|Array", str(self.declared.values())) is not None
         # For each input, the first other one of its type; and with none, the dtype that suits it.
         self._peers = [
             next(
@@ -96,6 +95,11 @@ class Signature:
             for arg, peer in zip(self.inputs, self._peers, strict=True)
         ]
         self._checked: dict[tuple[Any, ...], tuple[DType, ...]] = {}
+
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether nothing may be cached by its calls, as when an attribute is a graph or array."""
+        return re.search("FuncGraph|Array", str(self.declared.values())) is not None
 
     def _is_attr(self, name: str) -> bool:
         """Whether a Call's attrs hold this name: it is declared, or gives a list's length."""
