@@ -48,7 +48,9 @@ static void writer_append(const TF_WritableFile* file, const char* data, size_t 
   check(fwrite(data, 1, n, stream(file)) == n, "write", s);
 }
 
-static int64_t writer_tell(const TF_WritableFile* file, TF_Status* s) { return ftell(stream(file)); }
+static int64_t writer_tell(const TF_WritableFile* file, TF_Status* s) {
+  return ftell(stream(file));
+}
 
 static void writer_flush(const TF_WritableFile* file, TF_Status* s) {
   check(fflush(stream(file)) == 0, "flush", s);

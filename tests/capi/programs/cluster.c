@@ -9,7 +9,8 @@ static char** ports;
 
 static TF_Buffer* definition(int task, int task_count) {
   char text[512];
-  int end = sprintf(text, "job_name: 'worker' task_index: %d cluster { job { name: 'worker' ", task);
+  int end =
+      sprintf(text, "job_name: 'worker' task_index: %d cluster { job { name: 'worker' ", task);
   for (int i = 0; i < task_count; i++)
     end += sprintf(text + end, "tasks { key: %d value: '127.0.0.1:%s' } ", i, ports[i]);
   strcpy(text + end, "} } protocol: 'grpc'");
@@ -49,7 +50,9 @@ int main(int argc, char** argv) {
 
   TF_Server* second = serve(2);
   TFE_ContextUpdateServerDef(ctx, 0, three->data, three->length, s);
-  GIVES(run_on(CPU(2), "Mul", read_variable(v), TFE_TensorHandleCopyToDevice(local, ctx, CPU(2), s)), -9);
+  GIVES(
+      run_on(CPU(2), "Mul", read_variable(v), TFE_TensorHandleCopyToDevice(local, ctx, CPU(2), s)),
+      -9);
   CHECK(TFE_ContextCheckAlive(ctx, TASK(2), s));
   TF_ServerStop(second, s);
   TF_ServerJoin(second, s);

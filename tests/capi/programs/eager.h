@@ -63,7 +63,11 @@ static float take(Handle h) {
   TFE_DeleteTensorHandle(h);
   return value;
 }
-#define GIVES(h, expected) do { float got = take(h); NEAR(got, expected); } while (0)
+#define GIVES(h, expected) \
+  do {                     \
+    float got = take(h);   \
+    NEAR(got, expected);   \
+  } while (0)
 
 static Handle variable(const char* shared_name, const char* device) {
   TFE_Op* op = op_on("VarHandleOp", NULL, NULL);
@@ -86,8 +90,10 @@ static TF_Output node(TF_Graph* graph, const char* type, const TF_Output* a, con
   char name[16];
   snprintf(name, sizeof name, "n%d", serial++);
   TF_OperationDescription* d = TF_NewOperation(graph, type, name);
-  if (a) TF_AddInput(d, *a);
-  else TF_SetAttrType(d, "dtype", TF_FLOAT);
+  if (a)
+    TF_AddInput(d, *a);
+  else
+    TF_SetAttrType(d, "dtype", TF_FLOAT);
   if (b) TF_AddInput(d, *b);
   TF_Output output = {TF_FinishOperation(d, s), 0};
   OK();

@@ -62,7 +62,8 @@ static void descent_on_a_variable(void) {
   for (int step = 0; step < 3; step++) {
     HR_Tape* tape = watching(eager, (Tensor)v);
     Handle loss = run("Square", read_variable(v), NULL);
-    run("AssignSubVariableOp", v, run("Mul", (Handle)slope(tape, (Tensor)loss, NULL, (Tensor)v), rate));
+    run("AssignSubVariableOp", v,
+        run("Mul", (Handle)slope(tape, (Tensor)loss, NULL, (Tensor)v), rate));
   }
   GIVES(read_variable(v), 1);
 }

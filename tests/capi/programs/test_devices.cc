@@ -57,12 +57,14 @@ static void device_memory() {
   alignas(64) static float values[] = {1, 2};
   int64_t dims[] = {2};
   auto lend = [&](const char* device) {
-    return TFE_NewTensorHandleFromDeviceMemory(ctx, device, TF_FLOAT, dims, 1, values, 8,
-                                               [](void*, size_t, void*) { returned++; }, nullptr, s);
+    return TFE_NewTensorHandleFromDeviceMemory(
+        ctx, device, TF_FLOAT, dims, 1, values, 8, [](void*, size_t, void*) { returned++; },
+        nullptr, s);
   };
   returned = 0;
   Handle h = lend(CPU0);
-  CHECK(TFE_TensorHandleDevicePointer(h, s) == values && TFE_TensorHandleDeviceMemorySize(h, s) == 8);
+  CHECK(TFE_TensorHandleDevicePointer(h, s) == values &&
+        TFE_TensorHandleDeviceMemorySize(h, s) == 8);
   GIVES(run("Neg", h, nullptr), -2);
   CHECK(returned == 0);
   TFE_DeleteTensorHandle(h);
@@ -85,7 +87,8 @@ struct Managed {
 static void dlpack() {
   alignas(64) static float values[] = {1, 2, 3, 4};
   int64_t shape[] = {2, 2}, by_columns[] = {1, 2};
-  Managed lent = {values, 1, 0, 2, 2, 32, 1, shape, by_columns, 0, nullptr, [](Managed*) { returned++; }};
+  Managed lent = {values, 1,     0,          2, 2,       32,
+                  1,      shape, by_columns, 0, nullptr, [](Managed*) { returned++; }};
   returned = 0;
   CHECK(!tensorflow::TFE_HandleFromDLPack(&lent, s, ctx) && returned == 0);
   FAILS(TF_INVALID_ARGUMENT);
@@ -116,7 +119,8 @@ static Handle wrap(Handle inner, TF_Status* status, const char* device = CUSTOM)
   methods.dim = [](void* h, int i, TF_Status* s) { return TFE_TensorHandleDim(Handle(h), i, s); };
   methods.deallocator = [](void* h) { TFE_DeleteTensorHandle(Handle(h)), wrappers--; };
   wrappers++;
-  return TFE_NewCustomDeviceTensorHandle(ctx, device, TFE_TensorHandleDataType(inner), inner, methods, status);
+  return TFE_NewCustomDeviceTensorHandle(ctx, device, TFE_TensorHandleDataType(inner), inner,
+                                         methods, status);
 }
 
 static Handle unwrap(Handle h, TF_Status* status) {
@@ -130,11 +134,13 @@ static TFE_CustomDevice wrapping_device() {
     events += "in ";
     return wrap(TFE_TensorHandleCopySharingTensor(h, status), status);
   };
-  device.copy_tensor_from_device = [](TFE_Context* ctx, Handle h, const char* to, TF_Status* status, void*) {
+  device.copy_tensor_from_device = [](TFE_Context* ctx, Handle h, const char* to, TF_Status* status,
+                                      void*) {
     events += "out ";
     return TFE_TensorHandleCopyToDevice(unwrap(h, status), ctx, to, status);
   };
-  device.execute = [](const TFE_Op* original, int* count, Handle* outputs, TF_Status* status, void*) {
+  device.execute = [](const TFE_Op* original, int* count, Handle* outputs, TF_Status* status,
+                      void*) {
     std::string name = TFE_OpGetName(original, status);
     events += name + (*TFE_OpGetDevice(original, status) ? "! " : " ");
     if (name == "Exp") return TF_SetStatus(status, TF_DATA_LOSS, "The device refuses.");
@@ -164,7 +170,8 @@ static float take_off(Handle h) {
   TFE_DeleteTensorHandle(h);
   return value;
 }
-#define HAPPENED(expected) (check(events == expected, events.c_str(), __FILE__, __LINE__), events.clear())
+#define HAPPENED(expected) \
+  (check(events == expected, events.c_str(), __FILE__, __LINE__), events.clear())
 
 static void custom_device() {
   devices_deleted = 0;

@@ -16,7 +16,8 @@ static void handles(void) {
   SAME(TFE_TensorHandleDeviceName(twin, s), CPU0);
   SAME(TFE_TensorHandleBackingDeviceName(twin, s), CPU0);
   TFE_TensorDebugInfo* info = TFE_TensorHandleTensorDebugInfo(twin, s);
-  CHECK(TFE_TensorDebugInfoOnDeviceNumDims(info) == 2 && TFE_TensorDebugInfoOnDeviceDim(info, 0) == 2);
+  CHECK(TFE_TensorDebugInfoOnDeviceNumDims(info) == 2 &&
+        TFE_TensorDebugInfoOnDeviceDim(info, 0) == 2);
   TFE_DeleteTensorDebugInfo(info);
   GIVES(TFE_TensorHandleCopyToDevice(twin, ctx, "CPU:0", s), 6);
   CHECK(!TFE_TensorHandleCopyToDevice(twin, ctx, "GPU:0", s));
@@ -101,7 +102,8 @@ static void attributes(void) {
   op = op_on("VarHandleOp", NULL, NULL);
   TFE_OpSetAttrType(op, "dtype", TF_FLOAT);
   TFE_OpSetAttrShape(op, "shape", NULL, -1, s);
-  TFE_OpSetAttrStringList(op, "allowed_devices", (const void*[]){CPU0}, (size_t[]){strlen(CPU0)}, 1);
+  TFE_OpSetAttrStringList(op, "allowed_devices", (const void*[]){CPU0}, (size_t[]){strlen(CPU0)},
+                          1);
   CHECK(TFE_TensorHandleDataType(finish(op)) == TF_RESOURCE);
 }
 
@@ -212,7 +214,8 @@ static void variables(void) {
 }
 
 static float seeded_draw(void) {
-  TFE_Op* op = op_on("RandomUniform", handle_of(tensor_of(TF_INT32, 1, (int64_t[]){1}, (int[]){1})), 0);
+  TFE_Op* op =
+      op_on("RandomUniform", handle_of(tensor_of(TF_INT32, 1, (int64_t[]){1}, (int[]){1})), 0);
   TFE_OpSetAttrType(op, "dtype", TF_FLOAT);
   TFE_OpSetAttrInt(op, "seed", 1);
   return take(finish(op));

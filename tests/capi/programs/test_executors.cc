@@ -8,7 +8,8 @@
 #include "tensorflow/c/eager/c_api_experimental.h"
 
 static void errors_stay_until_cleared() {
-  TFE_Executor *original = TFE_ContextGetExecutorForThread(ctx), *queue = TFE_NewExecutor(true, true, 4);
+  TFE_Executor *original = TFE_ContextGetExecutorForThread(ctx),
+               *queue = TFE_NewExecutor(true, true, 4);
   CHECK(!TFE_ExecutorIsAsync(original) && TFE_ExecutorIsAsync(queue));
   TFE_ContextSetExecutorForThread(ctx, queue);
   Handle one = number(1), total = variable("total", "");
@@ -47,9 +48,10 @@ static void callbacks_run_once() {
   static TFE_CancellationManager* manager = TFE_NewCancellationManager();
   int calls = 0;
   TFE_CancelCallback count = {[](void* calls) {
-    CHECK(TFE_CancellationManagerIsCancelling(manager));
-    ++*static_cast<int*>(calls);
-  }, &calls};
+                                CHECK(TFE_CancellationManagerIsCancelling(manager));
+                                ++*static_cast<int*>(calls);
+                              },
+                              &calls};
   TFE_CancellationToken kept = TFE_CancellationManagerGetToken(manager),
                         dropped = TFE_CancellationManagerGetToken(manager);
   CHECK(TFE_CancellationManagerRegisterCallback(manager, kept, &count, "kept"));
@@ -58,14 +60,16 @@ static void callbacks_run_once() {
   CHECK(!TFE_CancellationManagerIsCancelled(manager));
   TFE_CancellationManagerStartCancel(manager);
   TFE_CancellationManagerStartCancel(manager);
-  CHECK(TFE_CancellationManagerIsCancelled(manager) && !TFE_CancellationManagerIsCancelling(manager));
+  CHECK(TFE_CancellationManagerIsCancelled(manager) &&
+        !TFE_CancellationManagerIsCancelling(manager));
   CHECK(!TFE_CancellationManagerRegisterCallback(manager, dropped, &count, "late"));
   CHECK(!TFE_CancellationManagerDeregisterCallback(manager, kept));
   TFE_DeleteCancellationManager(manager);
   CHECK(calls == 1);
 }
 
-// The op would never end by itself, so it does not matter whether it has started when it is cancelled.
+// The op would never end by itself, so it does not matter whether it has started when it is
+// cancelled.
 static void check_cancelled(TFE_Op* op) {
   TFE_CancellationManager* manager = TFE_NewCancellationManager();
   TFE_OpSetCancellationManager(op, manager, s);

@@ -14,15 +14,20 @@ static std::string text(TF_Buffer* buffer) {
   TF_DeleteBuffer(buffer);
   return bytes;
 }
-static bool holds(const std::string& whole, const std::string& part) { return whole.find(part) + 1; }
+static bool holds(const std::string& whole, const std::string& part) {
+  return whole.find(part) + 1;
+}
 
 static Sizes inferred(TFE_Op* op, std::vector<Sizes> inputs, std::vector<TF_Tensor*> values = {}) {
   TF_ShapeAndTypeList *given = TF_NewShapeAndTypeList(inputs.size()), *found = nullptr;
   for (size_t i = 0; i < inputs.size(); i++) {
-    if (inputs[i] == kAnyRank) TF_ShapeAndTypeListSetUnknownShape(given, i);
-    else TF_ShapeAndTypeListSetShape(given, i, inputs[i].data(), inputs[i].size());
+    if (inputs[i] == kAnyRank)
+      TF_ShapeAndTypeListSetUnknownShape(given, i);
+    else
+      TF_ShapeAndTypeListSetShape(given, i, inputs[i].data(), inputs[i].size());
   }
-  TFE_InferShapes(op, given, values.empty() ? nullptr : values.data(), nullptr, nullptr, &found, nullptr, s);
+  TFE_InferShapes(op, given, values.empty() ? nullptr : values.data(), nullptr, nullptr, &found,
+                  nullptr, s);
   Sizes sizes = kAnyRank;
   if (found && found->items->num_dims >= 0)
     sizes.assign(found->items->dims, found->items->dims + found->items->num_dims);
@@ -59,7 +64,8 @@ static void shapes() {
   TFE_OpSetAttrType(make, "dtype", TF_DOUBLE);
   TFE_InferShapes(make, handle, nullptr, nullptr, contents, &value, nullptr, s);
   OK();
-  CHECK(value->items->dtype == TF_DOUBLE && value->items->num_dims == 1 && *value->items->dims == 2);
+  CHECK(value->items->dtype == TF_DOUBLE && value->items->num_dims == 1 &&
+        *value->items->dims == 2);
   TF_DeleteShapeAndTypeListArray(contents, 1);
 #endif
 }
@@ -73,7 +79,8 @@ static void attributes_as_messages() {
   TF_Buffer* buffer = TF_NewBuffer();
   TFE_OpAttrsSerialize(TFE_OpGetAttrs(first), buffer, s);
   std::string all = text(buffer);
-  CHECK(holds(all, "LeakyRelu") && holds(all, "alpha\x12\x05" + half) && holds(all, "T\x12\x02\x30\x01"));
+  CHECK(holds(all, "LeakyRelu") && holds(all, "alpha\x12\x05" + half) &&
+        holds(all, "T\x12\x02\x30\x01"));
   TFE_OpReset(second, "LeakyRelu", CPU0, s);
   SAME(TFE_OpGetDevice(second, s), CPU0);
   TFE_OpAddAttrs(second, TFE_OpGetAttrs(first));
@@ -129,7 +136,8 @@ static void checkpoints() {
   OK();
   CHECK(TF_CheckpointReaderSize(reader) == 1 && !TF_CheckpointReaderHasTensor(reader, "b"));
   SAME(TF_CheckpointReaderGetVariable(reader, 0), "w");
-  TF_CheckpointReaderGetVariableShape(reader, "w", &size, TF_CheckpointReaderGetVariableNumDims(reader, "w"), s);
+  TF_CheckpointReaderGetVariableShape(reader, "w", &size,
+                                      TF_CheckpointReaderGetVariableNumDims(reader, "w"), s);
   CHECK(size == 2 && TF_CheckpointReaderGetVariableDataType(reader, "w") == TF_FLOAT);
   GIVES(handle_of(TF_CheckpointReaderGetTensor(reader, "w", s)), 8);
   TF_DeleteCheckpointReader(reader);
@@ -144,7 +152,8 @@ int main() {
   FAILS(TF_NOT_FOUND);
   SAME(TF_GetNumberAttrForOpListInput("ConcatV2", 0, s), "N");
   CHECK(text(TF_CreateConfig(1, 1, 2)) ==
-        "\x0a\x07\x0a\x03" "CPU\x10\x02\x28\x01\x32\x02\x20\x01\x52\x04\x1a\x02\x28\x01");
+        "\x0a\x07\x0a\x03"
+        "CPU\x10\x02\x28\x01\x32\x02\x20\x01\x52\x04\x1a\x02\x28\x01");
   CHECK(text(TF_CreateRunOptions(1)) == "\x08\x03");
   TF_Buffer* task = TF_NewBuffer();
   TFE_HostAddressSpace(ctx, task);

@@ -15,7 +15,9 @@ static void start_unified(void) {
   OK();
 }
 
-static Tensor abstract(float value) { return TF_CreateAbstractTensorFromEagerTensor(number(value), s); }
+static Tensor abstract(float value) {
+  return TF_CreateAbstractTensorFromEagerTensor(number(value), s);
+}
 
 /* The one output of an op, or NULL if it fails. */
 static Tensor apply(TF_ExecutionContext* context, const char* type, Tensor a, Tensor b) {
