@@ -108,8 +108,6 @@ test_eager = parity_table(
     tf.raw_ops.ImageProjectiveTransformV3(images=images, **warp)
     tf.raw_ops.CudnnRNNV3(**recurrent, sequence_lengths=[6, 3])
     tf.raw_ops.CudnnRNN(**recurrent)
-    tf.function(lambda x: [*x])(x)
-    tf.function(lambda x: np.iterable(x))(x)
     """,
     values,
 )

@@ -444,3 +444,8 @@ def test_a_variable_of_open_shape_can_grow_between_calls():
         return [append(tf.constant([value])) for value in (1.0, 2.0, 3.0, 4.0)], log
 
     assert_same(program)
+
+
+def test_a_symbolic_tensor_of_static_length_unpacks():
+    swap = tf.function(lambda pair: tf.stack([*pair][::-1]), autograph=False)
+    assert swap(tf.constant([1, 2])).numpy().tolist() == [2, 1]
