@@ -104,13 +104,28 @@ def host(number):
     return holder, inside
 
 
-def three_hosts():
-    """Runs in a namespace of its own, as the client's host."""
+def two_more_hosts():
     ip("link set lo up")
     ip("link add name switch type bridge")
     ip("addr add 10.0.0.1/24 dev switch")
     ip("link set switch up")
-    hosts = {number: host(number) for number in (2, 3)}
+    return {number: host(number) for number in (2, 3)}
+
+
+def workers_on_two_hosts(*command):
+    """Runs in a namespace of its own, and starts a worker on each of two others."""
+    hosts, workers = two_more_hosts(), []
+    cluster = {"worker": [f"10.0.0.{number}:2222" for number in hosts]}
+    for index, (_, inside) in enumerate(hosts.values()):
+        task = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        limited = [*inside, "timeout", "170", *command]
+        workers.append(subprocess.Popen(limited, env=os.environ | {"TF_CONFIG": task}))
+    sys.exit(max(abs(worker.wait()) for worker in workers))
+
+
+def three_hosts():
+    """Runs in a namespace of its own, as the client's host."""
+    hosts = two_more_hosts()
     addresses = [f"10.0.0.{number}:2222" for number in hosts]
     servers = [start("server", f"10.0.0.{n}:2222", prefix=hosts[n][1]) for n in hosts]
     cluster = tf.train.ClusterSpec({"chief": ["10.0.0.1:2222"], "worker": addresses})

@@ -26,6 +26,9 @@ def launch(engine, scenario, folder, count=2):
     command = [sys.executable, PROGRAM, scenario, folder]
     if engine == "mpi":
         starts = [([MPIEXEC, "-n", str(count), *command], {})]
+    elif engine == "hosts":
+        scenarios = [sys.executable, PROGRAM.with_name("scenarios.py"), "workers_on_two_hosts"]
+        starts = [(["unshare", "--net", *scenarios, *command], {})]
     else:
         listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in listeners]}
@@ -37,7 +40,7 @@ def launch(engine, scenario, folder, count=2):
     processes = [subprocess.Popen(line, env=settings | extra) for line, extra in starts]
     try:
         for process in processes:
-            process.wait(180)
+            process.wait(160)
     finally:
         for process in processes:
             process.terminate()
@@ -97,6 +100,12 @@ def test_training_resumes_after_a_worker_is_killed(engine, tmp_path):
 def test_a_lost_worker_is_named(engine, tmp_path, scenario, error, lost):
     report = launch(engine, scenario, tmp_path)[1 - lost]
     assert report.startswith(error) and f"/job:worker/replica:0/task:{lost} " in report
+
+
+@pytest.mark.cluster
+def test_a_cut_link_fails_both_sides(ray_allowed, tmp_path):
+    for report, lost in zip(launch("hosts", "cut a link", tmp_path), (1, 0), strict=True):
+        assert report.startswith(f"UnavailableError: /job:worker/replica:0/task:{lost} ")
 
 
 @pytest.mark.cluster

@@ -7,6 +7,7 @@ import json
 import os
 import pathlib
 import signal
+import subprocess
 import sys
 import time
 
@@ -105,6 +106,12 @@ def stall():
     sys.exit()
 
 
+def cut_link(strategy):
+    large = tf.range(100_000) + strategy.cluster_resolver.task_id
+    np.testing.assert_array_equal(strategy.reduce("SUM", large, None), 2 * np.arange(100_000) + 1)
+    lose(strategy, 1, lambda: subprocess.run(["ip", "link", "set", "eth0", "down"], check=True))
+
+
 def fit(strategy):
     keras, rng = tf.keras, np.random.default_rng(0)
     keras.utils.set_random_seed(0)
@@ -123,6 +130,7 @@ SCENARIOS = {
     "raise": lambda strategy: lose(strategy, 1, lambda: 1 / 0),
     "kill the first": lambda s: lose(s, 0, lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "stall": lambda strategy: lose(strategy, 1, stall),
+    "cut a link": cut_link,
     "fit": fit,
 }
 
