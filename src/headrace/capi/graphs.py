@@ -116,10 +116,16 @@ class CGraph(Handle, name="TF_Graph", header=C_API):
         scope = f"{name}/"
         return name in self.named or any(other.startswith(scope) for other in self.named)
 
-    def imported(self, opers: Iterable[COperation], given: Mapping[Output, Spec]) -> Builder:
+    def imported(
+        self,
+        opers: Iterable[COperation],
+        given: Mapping[Output, Spec],
+        fetches: Iterable[Output] | None = None,
+    ) -> Builder:
         """A Python graph of these operations, which has a placeholder for each given tensor.
 
-        Control inputs from other operations are left out. `Output.ref` finds the tensors.
+        Control inputs from other operations are left out. `Output.ref` finds the tensors. If only
+        some `fetches` are needed, the others may change their dtypes.
         """
         kept = set(opers)
         nodes = by_name(
@@ -137,8 +143,9 @@ class CGraph(Handle, name="TF_Graph", header=C_API):
             attrs, name = {"dtype": spec.dtype, "shape": spec.shape}, f"({output})"
             source = builder.graph.add_source(OPS["Placeholder"], attrs, spec, name)
             builder.values[output.ref(given)] = source
+        wanted = None if fetches is None else [output.ref() for output in (*fetches, *given)]
         with using_stack():
-            builder.block(Block(structured(in_order(nodes)), []))
+            builder.block(Block(structured(in_order(nodes), wanted), []))
         return builder
 
 

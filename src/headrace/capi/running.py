@@ -35,7 +35,7 @@ class Runtime:
     ) -> FuncGraph:
         """A function that runs all these operations."""
         with self.graph.lock, using_stack():
-            builder = self.graph.imported(opers, fed)
+            builder = self.graph.imported(opers, fed, fetches)
             for fetch in fetches:
                 if fetch.ref(fed) not in builder.values:
                     raise InvalidArgumentError(

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from headrace.graph.nodes import ALIAS, CONTROL, Node, Ref, by_name, in_order
+from headrace.graph.tensor_arrays import with_lists
 
 # The predicates, outermost first, and the values that they must have for a node to run.
 Guard: TypeAlias = tuple[tuple[Ref, int], ...]
@@ -45,8 +46,13 @@ class Cond(Node):
     branches: list[Block] = field(default_factory=list)
 
 
-def structured(nodes: Sequence[Node]) -> list[Node]:
-    """Nodes in running order, with Loops and Conds in place of the primitives."""
+def structured(nodes: Sequence[Node], wanted: Iterable[Ref] | None = None) -> list[Node]:
+    """Nodes in running order, with Loops and Conds in place of the primitives.
+
+    Given all the outputs that are `wanted` elsewhere, TensorArrays become lists where they can.
+    """
+    if wanted is not None:
+        nodes = with_lists(nodes, wanted)
     if not any(node.kind in ("Switch", "Merge", "Enter", "Exit") for node in nodes):
         return list(nodes)
     frames = _frames(nodes)

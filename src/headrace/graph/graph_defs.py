@@ -55,7 +55,8 @@ def import_graph(
     with graph.as_default(), graph.name_scope(scope or graph.scope) as builder.prefix:
         mapped = _apply_input_map(builder, input_map)
         try:
-            builder.block(Block(structured(in_order(nodes)), []))
+            named = map(parse_ref, (*input_map, *wanted))
+            builder.block(Block(structured(in_order(nodes), named), []))
         except RecursionError:
             raise MalformedGraphError(
                 "The GraphDef's functions or branches nest too deeply."

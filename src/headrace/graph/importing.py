@@ -9,6 +9,7 @@ import math
 import re
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, repeat
@@ -39,6 +40,7 @@ from headrace.graph.graph import Graph
 from headrace.graph.loops import call_while
 from headrace.graph.nodes import ALIAS, CONTROL, Node, Ref, check_inputs, in_order
 from headrace.graph.operation import OWN_RULE, Operation, SymbolicTensor
+from headrace.graph.tensor_arrays import ListNode
 from headrace.ops.streams import with_new_stream
 
 # Up to this version, a placeholder's shape of rank 0 meant that the shape was unknown.
@@ -165,7 +167,7 @@ class Library:
         keeps_all = any(self.own_gradient(node, builder) for node in nodes.values())
         kept = [name for name, op in ops.items() if op is not None and (op.stateful or keeps_all)]
         roots = [*kept, *function.control_ret.values(), *(ref.node for ref in results)]
-        return builder.block(Block(structured(in_order(nodes, roots)), results))
+        return builder.block(Block(structured(in_order(nodes, roots), results), results))
 
 
 class Builder:
@@ -247,6 +249,9 @@ class Builder:
         if isinstance(node, Cond | Loop):
             outputs = self._cond(node) if isinstance(node, Cond) else self._loop(node)
             operation = self.graph.operations[-1]
+        elif isinstance(node, ListNode):
+            operation = self._on_list(node)
+            outputs = operation.outputs
         else:
             operation, outputs = self._plain(node)
         refs = [Ref(node.name, port) for port in (*range(len(outputs)), CONTROL)]
@@ -273,15 +278,25 @@ class Builder:
         if op.name != node.op:
             return self._on_references(node, op, inputs, attrs)
         operation = self._operation(op, inputs, attrs, node.name)
-        if "_output_shapes" in node.attr:
-            shapes = map(TensorShape, node.attr["_output_shapes"].list.shape)
-            for tensor, shape in zip(operation.outputs, shapes, strict=False):
-                if tensor.dtype is not dtypes.resource and tensor.shape.is_compatible_with(shape):
-                    tensor.set_shape(shape)
+        _set_recorded_shapes(node, operation)
         source = self._value(node.data[0]) if op.name == "Identity" and not node.controls else None
         if type(source) is _Reference:
             return operation, [source._replace(snapshot=operation.outputs[0])]
         return operation, operation.outputs
+
+    def _on_list(self, node: ListNode) -> Operation:
+        with self._scope_of(node):
+            results = node.outputs(list(map(self.tensor, node.operands)))
+        op, attrs = OPS["Identity"], {}
+        if len(results) > 1:
+            op, attrs = OPS["IdentityN"], {"T": tuple(result.dtype for result in results)}
+        operation = self._operation(op, results, attrs, node.name)
+        _set_recorded_shapes(node, operation)
+        return operation
+
+    def _scope_of(self, node: Node) -> AbstractContextManager[str]:
+        """For the helpers of the operation that will have the node's name."""
+        return self.graph.name_scope(self._name(node.name).removesuffix("/") + "/")
 
     def _arguments(self, node: Node, op: Op) -> tuple[list[Tensor], dict[str, Any]]:
         signature, declared = op.signature, resolving.input_dtypes(node)
@@ -335,7 +350,7 @@ class Builder:
             return None
         elements, shape = stored_elements(tensor)
         if len(elements) == 1:
-            with self.graph.name_scope(self._name(node.name).removesuffix("/") + "/"):
+            with self._scope_of(node):
                 value = convert(elements.reshape(()), decode_dtype(tensor.dtype))
                 inputs = [convert(np.array(shape, np.int64)), value]
             return self._operation(OPS["Fill"], inputs, {}, node.name)
@@ -393,6 +408,14 @@ class Builder:
         captures = share_captures([body, cond])
         body.outputs += body.internal_captures
         return call_while(cond, body, inputs + captures, self._name(node.name))
+
+
+def _set_recorded_shapes(node: Node, operation: Operation) -> None:
+    if "_output_shapes" in node.attr:
+        shapes = map(TensorShape, node.attr["_output_shapes"].list.shape)
+        for tensor, shape in zip(operation.outputs, shapes, strict=False):
+            if tensor.dtype is not dtypes.resource and tensor.shape.is_compatible_with(shape):
+                tensor.set_shape(shape)
 
 
 def _settled(specs: Sequence[Spec], build: Callable[[list[Spec]], FuncGraph]) -> FuncGraph:

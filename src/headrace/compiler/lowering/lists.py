@@ -16,7 +16,7 @@ import numpy as np
 from headrace.compiler import ir
 from headrace.compiler.index import Datum, Index
 from headrace.compiler.ir import Buffer
-from headrace.compiler.lowering.context import HANDLERS, Writer, handles
+from headrace.compiler.lowering.context import HANDLERS, Position, Writer, handles
 from headrace.compiler.lowering.dense_lists import (
     DenseList,
     Form,
@@ -164,15 +164,28 @@ def _element_shape(region: Specialiser, held: DenseList, *, shape_type: DType) -
     return region.known(Spec.holding(shape_type, sizes))
 
 
+def _slots(out: Writer, held: DenseList, indices: Value, length: Value) -> Callable[..., Index]:
+    """Checks indices against a length, and returns how to use the one at a position."""
+
+    def test(position: Position) -> tuple[ir.Expr, ir.Expr]:
+        i = indices.at(position)
+        return (i >= 0) & (i < length.at(())), i
+
+    if not indices.empty:
+        out.check(indices.dims, test, "was given the index {0}, which is outside the list.")
+    capacity = as_index(held.form.capacity)
+    return lambda *i: 0 if capacity in (0, 1) else Datum.of(capacity, *i, source=indices.buffer)
+
+
 def _slot(out: Writer, held: DenseList, index: Value, length: Value) -> Index:
-    """Checks an index against a length."""
     if index.dims:
         raise UnsupportedError("its index is not a scalar")
-    i = index.at(())
-    message = "was given the index {0}, which is outside the list."
-    out.check((), lambda _: ((i >= 0) & (i < length.at(())), i), message)
-    capacity = as_index(held.form.capacity)
-    return 0 if capacity in (0, 1) else Datum.of(capacity, source=index.buffer)
+    return _slots(out, held, index, length)()
+
+
+def _check_asked(element: Spec, shape: Value) -> None:
+    if is_settled(shape.spec) and (asked := _declared(shape)) is not None:
+        merge_dims(element.dims, tuple(UNKNOWN if n is None else n for n in asked), "Elements")
 
 
 def _read(
@@ -181,10 +194,8 @@ def _read(
     held, out = _shaped(region, held, shape), region.writer(name)
     if held.form.element is None or dtype is not held.form.dtype:
         raise UnsupportedError("it reads a list whose elements are unknown")
-    if isinstance(element := held.form.element, Spec) and is_settled(shape.spec):
-        asked = _declared(shape)
-        if asked is not None:
-            merge_dims(element.dims, tuple(UNKNOWN if n is None else n for n in asked), "Elements")
+    if isinstance(element := held.form.element, Spec):
+        _check_asked(element, shape)
     slot, parts = _slot(out, held, index, held.length), []
     for items, spec in zip(held.items, parts_of(held.form.element), strict=False):
         row = out.define(spec.dtype, items.dims[1:], lambda i, items=items: items.at((slot, *i)))  # type: ignore[misc]
@@ -285,6 +296,32 @@ def _stack(
         element_dtype, as_indices(sizes), held.items[0].at
     )
     return Value.held_in(rows, sizes)
+
+
+@_on_lists("TensorListGather")
+def _gather(
+    region: Specialiser, held: DenseList, indices: Value, shape: Value, *, element_dtype: DType
+) -> Tensor:
+    held, out = _shaped(region, held, shape), region.writer("TensorListGather")
+    element = held.form.element
+    if not isinstance(element, Spec) or element.dtype is not element_dtype:
+        raise UnsupportedError("it gathers from a list of other elements")
+    if len(indices.dims) != 1:
+        raise UnsupportedError("its indices are not a vector")
+    _check_asked(element, shape)
+    slot, items = _slots(out, held, indices, held.length), held.items[0]
+    sizes = (*indices.sizes, *items.sizes[1:])
+    rows = out.define(element_dtype, as_indices(sizes), lambda i: items.at((slot(i[0]), *i[1:])))
+    return Value.held_in(rows, sizes)
+
+
+@_on_lists("TensorListResize")
+def _resize(region: Specialiser, held: DenseList, length: Value) -> DenseList:
+    if not (is_settled(length.spec) and is_settled(held.length.spec)) or (
+        _size(length) != _size(held.length)
+    ):
+        raise UnsupportedError("it changes the length")
+    return held
 
 
 def _combined(

@@ -50,8 +50,9 @@ class Cutter(ModelLibrary):
     def imported(self, names: Sequence[str] | None) -> Builder:
         """A new graph of these nodes or tensors, and all that they depend on."""
         builder = Builder(Graph(), self, self.nodes)
-        roots = None if names is None else [parse_ref(name).node for name in names]
-        builder.block(Block(structured(in_order(self.nodes, roots)), []))
+        refs = list(map(parse_ref, names or ()))
+        roots = None if names is None else [ref.node for ref in refs]
+        builder.block(Block(structured(in_order(self.nodes, roots), refs), []))
         return builder
 
     def tensors(self, builder: Builder, names: Sequence[str]) -> list[Any]:
