@@ -49,6 +49,10 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
         square = x * x
         even, odd = (_polynomial(square, coefficients[start::2]) for start in (0, 1))
         return apply("muladd", odd, x, even)
+    return _horner(x, coefficients)
+
+
+def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     result = as_expr(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         result = apply("muladd", result, x, coefficient)
@@ -71,7 +75,8 @@ class Fit:
     def __call__(self, x: Expr) -> Expr:
         width = self.high - self.low
         centred = apply("muladd", x, 2 / width, -(self.high + self.low) / width)
-        return _polynomial(centred, self._coefficients)
+        # Its terms cancel, so two chains would cost more than a unit in the last place.
+        return _horner(centred, self._coefficients)
 
 
 def _less_multiples(x: Expr, count: Expr, constant: Fraction, parts: int) -> Expr:
