@@ -26,6 +26,26 @@ def recurrent(tf, x):
     return outputs.stack() + state
 
 
+class Cell:
+    state_size = output_size = 2
+
+    def __init__(self, tf):
+        self.tf = tf
+
+    def zero_state(self, count, dtype):
+        return self.tf.zeros([count, 2], dtype)
+
+    def __call__(self, x, state):
+        state = self.tf.tanh(x + state @ FEEDS[0][:2])
+        return state * x, state
+
+
+def dynamic_rnn(tf, x):
+    batch, lengths = tf.stack([x, -x]), [2, tf.shape(x)[0]]
+    outputs, state = tf.compat.v1.nn.dynamic_rnn(Cell(tf), batch, lengths, dtype=x.dtype)
+    return outputs + state[:, None]
+
+
 def mapped(tf, x):
     return tf.map_fn(lambda row: tf.map_fn(tf.sin, row) * row, x)
 
@@ -134,7 +154,9 @@ def assert_all_close(ours, theirs):
         assert_close(actual, expected, 1e-4)
 
 
-@pytest.mark.parametrize("program", [recurrent, mapped, scanned, read_back, written_in_a_branch])
+@pytest.mark.parametrize(
+    "program", [recurrent, dynamic_rnn, mapped, scanned, read_back, written_in_a_branch]
+)
 def test_a_loop_is_one_native_call(program, build, reference):
     graph_def = build(program)
     compiled = Program(imported(graph_def).graph)
