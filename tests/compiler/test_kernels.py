@@ -1,5 +1,7 @@
 """Kernels at sizes where tiles, packing, blocks and threads come into play, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -106,29 +108,84 @@ def test_dropout_needs_no_buffer_of_random_numbers(monkeypatch):
     assert len(large) == 1
 
 
+def softmax(x):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def convolution(x, w):
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
+    return np.tensordot(windows, w, [(4, 5, 3), (0, 1, 2)])
+
+
+WEIGHTS = normal(300, 109) / 16
+# A function, its oracle, the shapes of its inputs, and a pattern that its kernels' plans must have.
+# No last axis is a whole number of vectors.
+PLANS = {
+    "softmax": (
+        lambda a, b: tf.nn.softmax(a @ b),
+        lambda a, b: softmax(a @ b),
+        [(50, 33), (33, 91)],
+        "contraction",
+    ),
+    "transposed": (
+        lambda a, b: tf.matmul(a, b, True, True),
+        lambda a, b: a.T @ b.T,
+        [(301, 67), (83, 301)],
+        ", packed",
+    ),
+    "prepacked": (
+        lambda a: a @ tf.constant(WEIGHTS, a.dtype),
+        lambda a: a @ WEIGHTS,
+        [(29, 300)],
+        "prepacked",
+    ),
+    "bands": (
+        lambda a, b, c: tf.nn.softmax(a @ b) @ c,
+        lambda a, b, c: softmax(a @ b) @ c,
+        [(601, 21), (21, 75), (75, 37)],
+        "rows in bands.*contraction.*contraction",
+    ),
+    "Winograd": (
+        lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"),
+        convolution,
+        [(5, 14, 15, 35), (3, 3, 35, 43)],
+        r"contraction.*\n +for .* < 36, .* < 43:",
+    ),
+}
+AVX_512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx")
+SSE2 = Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2")
+NEON = Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon")
+INSTRUCTIONS = {AVX_512: r"vfmadd.*zmm(1[6-9]|[23]\d)", SSE2: "mulps", NEON: "fmla"}
+
+
 @pytest.mark.parametrize(
-    ("target", "instruction"),
+    ("target", "plan", "dtype", "sizes_vary"),
     [
-        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx"), "zmm"),
-        (Target("x86_64-unknown-linux-gnu", "x86-64", "+sse2"), "mulps"),
-        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), "fmla"),
+        *((AVX_512, plan, np.float32, False) for plan in PLANS),
+        (AVX_512, "softmax", np.float32, True),
+        (AVX_512, "transposed", np.float64, True),
+        (SSE2, "softmax", np.float32, False),
+        (NEON, "softmax", np.float32, False),
     ],
-    ids=["AVX-512", "SSE2", "NEON"],
+    ids=lambda value: getattr(value, "cpu", None),
 )
-def test_other_processors(target, instruction, monkeypatch):
+def test_other_processors(target, plan, dtype, sizes_vary, monkeypatch, capsys):
     """Their tiles and widths give right results here, and assemble to their own instructions."""
     texts, original = [pool.source(target.triple)], native.generate
 
-    def generate(block, inputs, others, steady, _):
-        code = original(block, inputs, others, steady, target)
+    def generate(*arguments):
+        code = original(*arguments[:-1], target._replace(threads=max(pool.thread_count(), 2)))
         texts.extend([code.entry, *code.kernels])
         return code
 
     monkeypatch.setattr(native, "generate", generate)
     monkeypatch.setenv("HEADRACE_DEBUG", "loops")
-    a, b = normal(50, 33), normal(33, 91)
-    scores = np.exp(a.astype(float) @ b)
-    actual = run(lambda a, b: tf.nn.softmax(a @ b), a, b)
-    np.testing.assert_allclose(actual, scores / scores.sum(1, keepdims=True), atol=1e-5)
-    assembly = "".join(jit.assembly(t, target) for t in texts)
-    assert instruction in assembly
+    function, oracle, shapes, pattern = PLANS[plan]
+    arrays = [normal(*shape, dtype=dtype) for shape in shapes]
+    expected = oracle(*(array.astype(float) for array in arrays))
+    actual = run(function, *arrays, sizes_vary=sizes_vary)
+    np.testing.assert_allclose(actual, expected, 0, 1e-5 * np.abs(expected).max())
+    assert re.search(pattern, capsys.readouterr().err)
+    assert re.search(INSTRUCTIONS[target], "".join(jit.assembly(t, target) for t in texts))
