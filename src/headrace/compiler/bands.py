@@ -135,12 +135,12 @@ def _band(members: list[Member], rows: Index) -> Index:
     return least(band, rows) if isinstance(rows, int) else band
 
 
-def joined(kernel: Bands, member: Member, homes: Homes) -> Bands | None:
-    """The kernel with one more member, or None if that is better or must be apart."""
+def joined(kernel: Bands, member: Member, homes: Homes, first: bool = False) -> Bands | None:
+    """The kernel with one more member, last or `first`; None if that is better or must be apart."""
     members = [*kernel.members, member]
     if len(members) > _MOST_STORES:
         return None
-    if all(map(is_tiny, members)):
+    if not first and all(map(is_tiny, members)):
         return Bands.of(members, 1)
     stores = list(map(store_of, members))
     touched = list(map(homes.touched_by, stores))
@@ -163,7 +163,7 @@ def joined(kernel: Bands, member: Member, homes: Homes) -> Bands | None:
     doubtful = contested.intersection(touched[-1]) if rows == kernel.rows != 1 else contested
     if not all(stays_in_row(stores, buffer, rows, homes) for buffer in doubtful):
         return None
-    return Bands.of(members, rows)
+    return Bands.of([member, *kernel.members] if first else members, rows)
 
 
 def _suits(plan: Contraction, rows: Index) -> bool:

@@ -18,6 +18,8 @@ from headrace.compiler.target import Target
 
 # Two FMA pipes with a latency of four need this many independent sums.
 _BUSY = 8
+# A vector of a panel comes from the second-level cache in the time of this many rows' products.
+_ROWS_A_LOAD = 4
 # A band of rows should stay in cache from one panel to the next, and repay a panel's packing.
 _BAND_BYTES, _FEWEST_BAND_ROWS = 1 << 20, 96
 _FIRST_LEVEL_BYTES = 32 << 10
@@ -70,7 +72,7 @@ class Contraction:
         vectors = ceil_div(nominal(self.column.extent), self.lanes)
 
         def step(rows: int, across: int) -> float:
-            return across and max(rows * across, _BUSY, rows + across) + (rows + across) / 4
+            return across and max(max(rows, _ROWS_A_LOAD) * across, _BUSY) + (rows + across) / 4
 
         def cycles(tile: Tile) -> float:
             rows, across = tile

@@ -55,47 +55,70 @@ def used_by(step: Kernel | ir.Check | ir.Control, homes: Homes) -> list[Buffer]:
 
 
 def _grouped(block: Block, homes: Homes, external: set[Buffer]) -> Block:
-    steps: list[Any] = []
+    order = _Order(homes, external)
     for step in block.steps:
         if isinstance(step, ir.Control):
             blocks = tuple(_grouped(inner, homes, external) for inner in step.blocks)
-            steps.append(replace(step, blocks=blocks))
-        elif not isinstance(step, Member):
-            steps.append(step)
-        elif not _join(steps, step, homes, external):
-            steps.append(Bands.of([step], 1 if is_tiny(step) else outer_extent(step)))
-    return Block([kernel for step in steps for kernel in _finished(step)])
+            order.steps.append(replace(step, blocks=blocks))
+        elif isinstance(step, Member):
+            order.add(step)
+        else:
+            order.steps.append(step)
+    return Block([kernel for step in order.steps for kernel in _finished(step)])
 
 
-def _join(steps: list[Any], member: Member, homes: Homes, external: set[Buffer]) -> bool:
-    """Adds the member to a kernel, by moving either the one up or the other down."""
+class _Order:
+    """The steps of a block so far. A store or kernel may move past those that it is free of."""
 
-    def may_pass(stores: list[Store], step: Any) -> bool:
-        mine = list(map(homes.touched_by, stores))
+    def __init__(self, homes: Homes, external: set[Buffer]) -> None:
+        self.homes, self.external = homes, external
+        self.steps: list[Any] = []
+
+    def add(self, member: Member) -> None:
+        """Gives the member to a kernel if it can, by moving either the one up or the other down."""
+        steps, mine = self.steps, [store_of(member)]
+        places = range(len(steps))[-_LOOK_BACK:]
+        blocked = next((n for n in reversed(places) if not self._is_free(mine, steps[n])), -1)
+        for place in places:
+            sinks = place < blocked
+            if not isinstance(steps[place], Bands) or (sinks and is_tiny(member)):
+                continue
+            if sinks and (self._is_free(mine, steps[place]) or not self._sinks(place, len(steps))):
+                continue
+            if (both := joined(steps[place], member, self.homes)) is not None:
+                steps[place] = both
+                if sinks:
+                    steps.append(steps.pop(place))
+                if isinstance(member, Contraction):
+                    self._draw_in_operand(len(steps) - 1 if sinks else place, member)
+                return
+        steps.append(Bands.of([member], 1 if is_tiny(member) else outer_extent(member)))
+
+    def _draw_in_operand(self, place: int, plan: Contraction) -> None:
+        """A contraction has joined the kernel of one operand. The other's may be a lone store."""
+        for earlier in range(place)[-_LOOK_BACK:]:
+            match self.steps[earlier]:
+                case Bands(members=[Store() as store]) if store.buffer in ir.reads(plan.store):
+                    both = joined(self.steps[place], store, self.homes, first=True)
+                    if both is not None and self._sinks(earlier, place):
+                        self.steps[place] = both
+                        del self.steps[earlier]
+                        return
+
+    def _sinks(self, place: int, end: int) -> bool:
+        stores = self.steps[place].stores
+        return all(self._is_free(stores, step) for step in self.steps[place + 1 : end])
+
+    def _is_free(self, stores: list[Store], step: Any) -> bool:
+        mine = list(map(self.homes.touched_by, stores))
         if isinstance(step, ir.Check):
             # Until a check has passed, the caller's buffers stay as they are.
-            return not any(own[0] in external or own[0] is homes.of(step.witness) for own in mine)
+            witness = self.homes.of(step.witness)
+            return not any(own[0] in self.external or own[0] is witness for own in mine)
         if isinstance(step, ir.Control):
             return False
-        theirs = list(map(homes.touched_by, step.stores))
+        theirs = list(map(self.homes.touched_by, step.stores))
         return not any(a[0] in b or b[0] in a for a in mine for b in theirs)
-
-    places = range(len(steps))[-_LOOK_BACK:]
-    blocked = next((n for n in reversed(places) if not may_pass([store_of(member)], steps[n])), -1)
-    for place in places:
-        if not isinstance(kernel := steps[place], Bands):
-            continue
-        sinks = place < blocked
-        if sinks and (is_tiny(member) or may_pass([store_of(member)], kernel)):
-            continue
-        if sinks and not all(may_pass(kernel.stores, step) for step in steps[place + 1 :]):
-            continue
-        if (both := joined(kernel, member, homes)) is not None:
-            steps[place] = both
-            if sinks:
-                steps.append(steps.pop(place))
-            return True
-    return False
 
 
 def _finished(step: Any) -> Iterator[Any]:

@@ -73,6 +73,7 @@ def emit_store(
                 width,
                 chains,
                 lambda points: finish(store, points),
+                may_repeat=store.unrolled is not None,
             )
         elif along is None or store.reduction is None:
             finish(store, [Point(frame)])
@@ -229,8 +230,12 @@ def sweep(
     chains: int,
     body: Carry,
     carried: Sequence[Value] = (),
+    may_repeat: bool = False,
 ) -> Sequence[Value]:
-    """Runs `body(points, *carried)` over a loop, `chains` vectors at a time and then the rest."""
+    """Runs `body(points, *carried)` over a loop, `chains` vectors at a time and then the rest.
+
+    If it `may_repeat` elements, the last vector overlaps the one before instead of being partial.
+    """
     b, (start, stop, grain) = frame.b, limits
 
     def at(i: Value, lanes: Sequence[Lanes], *values: Value) -> Sequence[Value]:
@@ -247,6 +252,8 @@ def sweep(
         rest = count % span
         middle = integer(count - rest)
         carried = b.loop(start, middle, span, lambda i, *v: at(i, [whole] * chains, *v), carried)
+        if may_repeat and 0 < rest < width < count:
+            return at(integer(count - width), [whole], *carried)
         last = [whole] * (rest // width) + [Lanes(loop, width, rest % width)] * (rest % width > 0)
         return at(middle, last, *carried) if rest else carried
     if grain % span == 0:

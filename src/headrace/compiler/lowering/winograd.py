@@ -212,8 +212,9 @@ class Winograd:
 
 
 def _buffer(out: Writer, *dims: Index) -> Buffer:
-    """A transform touches many rows at once, which must not all fall into the same cache sets."""
-    pitch = dims[-1] + 16 * (dims[-1] % 128 == 0)
+    """Its rows are aligned, and those that a transform touches are in different cache sets."""
+    pitch = ceil_div(dims[-1], 8) * 8
+    pitch += 16 * (pitch % 128 == 0)
     return Buffer(dtypes.float32, (*dims[:-1], pitch), out.name)
 
 
