@@ -116,8 +116,8 @@ def _enlist(
             undo.callback(invitations[task].close)
         if invitations:
             outward = Address(next(iter(invitations.values())).own_ip, 0)
-            address = network.resolve(own_address, own) if own_address else outward
-            head = _head(address, own, served, token)
+            site = network.resolve(own_address, own) if own_address else outward
+            head = _head(site, own, served, token)
         for task, invitation in invitations.items():
             invitation.send(head, namespaces[task])
         for task, invitation in invitations.items():

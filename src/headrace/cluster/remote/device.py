@@ -158,7 +158,8 @@ class RemoteDevice(Device):
             definitions = {key: wire.dumps(thing) for thing, key in new.items()}
             named = {name: self._by_key(value, new) for name, value in attrs.items()}
             given = [tensor.dtype for tensor in inputs]
-            request = Request(op and op.name, wire.dumps(named), definitions, sources, given, keys)
+            op_name = None if op is None else op.name
+            request = Request(op_name, wire.dumps(named), definitions, sources, given, keys)
             reply = _Reply(self, self._call("run", request))
             for thing, key in new.items():
                 self._sent[thing] = key

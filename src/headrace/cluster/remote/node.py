@@ -31,7 +31,7 @@ _WITHOUT_AGENTS = [
 
 
 class _BareNode(Node):
-    def start_api_server(self, **_: Any) -> None:  # type: ignore[override]
+    def start_api_server(self, **_: Any) -> None:
         pass
 
     def start_raylet(self, *arguments: Any, **keywords: Any) -> None:
