@@ -6,7 +6,7 @@ import json
 import threading
 import uuid
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 import ray
@@ -15,7 +15,7 @@ from headrace.cluster.remote import network, runtime
 from headrace.cluster.remote.device import RemoteDevice
 from headrace.cluster.remote.network import Address
 from headrace.cluster.remote.server import Invitation
-from headrace.cluster.remote.worker import ACTOR_NAME, Worker
+from headrace.cluster.remote.worker import Worker
 from headrace.cluster.resolvers import ON_RAY
 from headrace.cluster.spec import ClusterSpec, Task, addresses_of
 from headrace.core.errors import FailedPreconditionError, UnavailableError
@@ -94,42 +94,56 @@ def _close(member: _Member) -> None:
 def _enlist(
     tasks: Mapping[Task, str], patience: float, own: Task, own_address: str | None
 ) -> dict[Task, _Member]:
-    """Gets an actor for every one of the tasks, or for none. They start side by side.
-
-    A server has `patience` seconds to begin listening. The head starts at `own_address`, or else on
-    the interface that leads to the servers.
-    """
-    namespaces = {task: f"headrace-{uuid.uuid4().hex}" for task in tasks}
+    """Gets an actor for every one of the tasks, or for none. They start side by side."""
     placed = {task: address for task, address in tasks.items() if address.startswith(ON_RAY)}
-    served = {task: network.resolve(tasks[task], task) for task in tasks if task not in placed}
+    served = {task: address for task, address in tasks.items() if task not in placed}
+    members = _place(placed) if placed else {}
+    return members | (_invite(served, patience, own, own_address) if served else {})
+
+
+def _place(tasks: Mapping[Task, str]) -> dict[Task, _Member]:
+    runtime.use_existing()
     actors = {}
-    if placed:
-        runtime.use_existing()
-    for task, address in placed.items():
+    for task, address in tasks.items():
         options = json.loads(address.removeprefix(ON_RAY))
-        actors[task] = runtime.spawn(namespaces[task], ACTOR_NAME, Worker, **options)
+        actors[task] = runtime.spawn(_new_namespace(), str(task), Worker, **options)
+    for task, actor in actors.items():
+        runtime.wait_until_placed(actor, task)
+    return {task: _Member(tasks[task], RemoteDevice(task, actors[task]), None) for task in tasks}
+
+
+def _invite(
+    tasks: Mapping[Task, str], patience: float, own: Task, own_address: str | None
+) -> dict[Task, _Member]:
+    """A server has `patience` seconds to begin listening.
+
+    The head starts at `own_address`, or else on the interface that leads to the servers.
+    """
+    targets = {task: network.resolve(address, task) for task, address in tasks.items()}
+    token, namespace = network.token(target.ip for target in targets.values()), _new_namespace()
     with ExitStack() as undo:
-        token = network.token(address.ip for address in served.values()) if served else ""
-        invitations = {}
-        for task, target in served.items():
-            invitations[task] = Invitation(target, task, token, patience)
-            undo.callback(invitations[task].close)
-        if invitations:
-            outward = Address(next(iter(invitations.values())).own_ip, 0)
-            site = network.resolve(own_address, own) if own_address else outward
-            head = _head(site, own, served, token)
-        for task, invitation in invitations.items():
-            invitation.send(head, namespaces[task])
+        invitations = {
+            task: undo.enter_context(closing(Invitation(target, task, token, patience)))
+            for task, target in targets.items()
+        }
+        outward = Address(next(iter(invitations.values())).own_ip, 0)
+        head = _head(
+            network.resolve(own_address, own) if own_address else outward, own, targets, token
+        )
+        for invitation in invitations.values():
+            invitation.send(head, namespace)
+        members = {}
         for task, invitation in invitations.items():
             invitation.wait_until_accepted()
-            actors[task] = _actor_in(namespaces[task], task)
-        for task in placed:
-            runtime.wait_until_placed(actors[task], task)
+            device = RemoteDevice(task, _actor_in(namespace, task))
+            members[task] = _Member(tasks[task], device, invitation)
         undo.pop_all()
-    return {
-        task: _Member(address, RemoteDevice(task, actors[task]), invitations.get(task))
-        for task, address in tasks.items()
-    }
+    return members
+
+
+def _new_namespace() -> str:
+    """Ray may not have noticed yet that an earlier actor of the same name is dead."""
+    return f"headrace-{uuid.uuid4().hex}"
 
 
 def _head(address: Address, own: Task, served: dict[Task, Address], token: str) -> Address:
@@ -145,7 +159,7 @@ def _head(address: Address, own: Task, served: dict[Task, Address], token: str) 
 
 def _actor_in(namespace: str, task: Task) -> object:
     try:
-        return ray.get_actor(ACTOR_NAME, namespace)
+        return ray.get_actor(str(task), namespace)
     except ValueError:
         raise UnavailableError(f"{task} died as it joined.") from None
 

@@ -12,7 +12,7 @@ import time
 from typing import Any, ClassVar
 
 import ray
-from ray._private import ray_constants
+from ray._private import auto_init_hook, ray_constants
 from ray._private.authentication.authentication_utils import is_token_auth_enabled
 from ray._private.worker import global_worker
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -121,6 +121,8 @@ def _enter(head: Address, ip: str, token: str, keeper: Keeper | None) -> None:
 def _leave(pid: int, keeper: Keeper | None) -> None:
     if os.getpid() == pid:
         with LEAVING:
+            # Otherwise a late call from another thread would start a whole new Ray.
+            auto_init_hook.enable_auto_connect = False
             ray.shutdown()
         if keeper is not None:
             keeper.stop()

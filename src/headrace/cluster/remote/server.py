@@ -120,9 +120,9 @@ class Server:
             del self._sessions[client]
             client.close()
 
-    def _serve(self, line: Connection, head: list[Any], namespace: str) -> None:
+    def _serve(self, line: Connection, head: list[Any], namespace: str, name: str) -> None:
         threads = self._definition.default_session_config.intra_op_parallelism_threads
-        arguments = Address(*head), self._address.ip, self._token, namespace, threads
+        arguments = Address(*head), self._address.ip, self._token, namespace, name, threads
         keeper = Keeper(self._token, "headrace.cluster.remote.worker:serve", *arguments)
         try:
             keeper.wait_until_ready(unless=line)
@@ -150,7 +150,7 @@ class Invitation:
 
     def send(self, head: Address, namespace: str) -> None:
         with self._explaining():
-            self._line.send_bytes(json.dumps([head, namespace]).encode())
+            self._line.send_bytes(json.dumps([head, namespace, str(self._task)]).encode())
 
     def wait_until_accepted(self) -> None:
         with self._explaining():

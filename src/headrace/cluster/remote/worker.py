@@ -20,8 +20,6 @@ from headrace.core.op import Call, dispatch
 from headrace.core.spec import Array, Spec
 from headrace.core.tensor import EagerTensor, Tensor
 
-ACTOR_NAME = "task"
-
 
 class Worker:
     def __init__(self) -> None:
@@ -100,13 +98,13 @@ def _described(tensor: Tensor) -> Spec:
 
 
 def serve(
-    folder: str, head: Address, ip: str, token: str, namespace: str, threads: int
+    folder: str, head: Address, ip: str, token: str, namespace: str, name: str, threads: int
 ) -> list[Any]:
     """In a Server's keeper: joins a client's cluster, and makes the task's actor there."""
     if threads > 0:
         os.environ["HEADRACE_THREADS"] = str(threads)
     own_node = [] if ip == head.ip else node.start_node(folder, ip, head)
     runtime.attach(head, ip, token, folder if own_node else None)
-    actor = runtime.spawn_here(namespace, ACTOR_NAME, Worker)
+    actor = runtime.spawn_here(namespace, name, Worker)
     pid = ray.get(actor.settle.remote(dict(os.environ), os.getcwd(), sys.path))
     return [*own_node, actor, psutil.Process(pid)]
