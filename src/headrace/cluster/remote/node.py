@@ -8,6 +8,7 @@ not public: the extra `ray` pins the versions that it is tested with.
 from __future__ import annotations
 
 import logging
+import os
 from typing import Any
 from unittest import mock
 
@@ -77,6 +78,8 @@ def start_node(folder: str, ip: str, head: Address) -> list[Node]:
 
 def _start(folder: str, ip: str, head: bool, **options: Any) -> list[Node]:
     logging.getLogger("ray").setLevel(logging.ERROR)
+    # Ray would leave an actor's LAPACK one thread.
+    os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))
     # Ray would look for accelerators, and for some kinds that means asking a metadata address.
     kinds = set(accelerators.get_all_accelerator_resource_names()) - {"GPU"}
     parameters = RayParams(

@@ -50,7 +50,8 @@ class Server:
         self._definition, self._task = definition, Task(definition.job_name, definition.task_index)
         if (given := addresses_of(ClusterSpec(definition.cluster)).get(self._task)) is None:
             raise InvalidArgumentError(f"The cluster has no task {self._task}.")
-        self._host, address = given.rpartition(":")[0], network.resolve(given, self._task)
+        address = network.resolve(given, self._task)
+        self._host = given.removeprefix("grpc://").rpartition(":")[0]
         self._token = network.token([address.ip])
         self._listener = network.listen(
             Address(address.ip, definition.port or address.port), self._task
@@ -102,13 +103,16 @@ class Server:
 
     def _accept(self) -> None:
         while not self._stopped.is_set():
-            with contextlib.suppress(OSError):
+            try:
                 client = self._listener.accept()[0]
-                thread = threading.Thread(target=self._host_client, args=(client,), daemon=True)
-                with self._lock:
-                    if not self._stopped.is_set():
-                        self._sessions[client] = thread
-                        thread.start()
+            except OSError:
+                self._stopped.wait(0.1)
+                continue
+            with self._lock:
+                if not self._stopped.is_set():
+                    thread = threading.Thread(target=self._host_client, args=(client,), daemon=True)
+                    self._sessions[client] = thread
+                    thread.start()
 
     def _host_client(self, client: socket.socket) -> None:
         with contextlib.suppress(OSError, EOFError, AuthenticationError), _framed(client) as line:

@@ -28,7 +28,9 @@ class Worker:
 
     def settle(self, environment: dict[str, str], folder: str, path: list[str]) -> int:
         """Takes on the surroundings of the program that serves the task. Returns the process id."""
-        os.environ.update({k: v for k, v in environment.items() if not k.startswith("RAY_")})
+        of_ray = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+        os.environ.clear()
+        os.environ.update(environment | of_ray)
         os.chdir(folder)
         sys.path[:0] = path
         return os.getpid()
