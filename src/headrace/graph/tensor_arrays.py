@@ -46,7 +46,7 @@ class ListNode(Node):
     @cached_property
     def attrs(self) -> dict[str, Any]:
         """The array's attributes, and over them the op's own."""
-        attrs = {}
+        attrs: dict[str, Any] = {}
         for node in self.array, self:
             signature = OPS[node.op].signature
             attrs |= resolving.decode_attrs(node, signature, signature.declared)
