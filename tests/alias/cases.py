@@ -101,6 +101,26 @@ def test_calls_in_a_loop_leave_nothing_behind(steps_per_execution):
     assert size < x.nbytes
 
 
+@pytest.mark.parametrize("steps_per_execution", [1, 2])
+def test_copies_of_the_input_go_without_waiting_for_the_collector(steps_per_execution):
+    model, x = linear(steps_per_execution=steps_per_execution), np.zeros((1 << 19, 3), np.float32)
+
+    def use():
+        model.fit(x, x[:, :1], batch_size=1 << 17, validation_split=0.5, verbose=0)
+        model.predict(x, batch_size=1 << 17, verbose=0)
+
+    use()
+    gc.disable()
+    tracemalloc.start()
+    try:
+        use()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert left < x.nbytes / 4
+
+
 def test_predicting_on_a_new_length_compiles_nothing(monkeypatch):
     model = linear()
     for length in 2, 3, 4:

@@ -108,7 +108,8 @@ class _Mapped(Plan):
     def gives_runs(self) -> bool:
         return self.on_run is not None
 
-    @cached_property
+    # Cached, `self` would be a cycle, and keep the input's arrays until the collector next ran.
+    @property
     def with_parsing_ahead(self) -> _Mapped:
         """The same elements. If the function parses a record and cannot be vectorised, a stage
         before it parses many at once."""
