@@ -198,3 +198,9 @@ def test_an_implicit_conversion_may_not_lose_part_of_a_value():
         tf.constant(2**40, tf.int32)
     with pytest.raises(TypeError, match="lose part"):
         tf.constant([1]) + np.array([0.5])
+
+
+@pytest.mark.filterwarnings("error")
+def test_rounding_a_result_to_half_precision_overflows_quietly():
+    for _ in range(3):
+        assert np.isposinf(tf.math.lgamma(np.float16([65504]))).all()

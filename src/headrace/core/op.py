@@ -217,7 +217,7 @@ def dispatch(call: Call) -> tuple[Tensor, ...]:
         return evaluate(call)
     try:
         result = state.quietly(kernel, *arrays, **call.attrs)
-        return (EagerTensor(np.asarray(result, dtype.numpy), dtype),)
+        return (EagerTensor(state.quietly(np.asarray, result, dtype.numpy), dtype),)
     except (ValueError, IndexError, TypeError, MemoryError):
         pass  # A kernel fails before it has any effect, so `evaluate` can try again and explain.
     return evaluate(call)
@@ -243,7 +243,7 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
                 results = op.apply(kernel, arrays, attrs)
         elif signature.single and not signature.takes_lists:
             result, dtype = state.quietly(kernel, *arrays, **attrs), dtypes[0]
-            return (EagerTensor(np.asarray(result, dtype.numpy), dtype),)
+            return (EagerTensor(state.quietly(np.asarray, result, dtype.numpy), dtype),)
         else:
             results = state.quietly(op.apply, kernel, arrays, attrs)
     except (ValueError, IndexError, TypeError) as error:
@@ -255,6 +255,6 @@ def evaluate(call: Call) -> tuple[Tensor, ...]:
     except MemoryError as error:
         raise ResourceExhaustedError(f"{op.name}: {error}") from None
     return tuple(
-        EagerTensor(np.asarray(result, dtype.numpy), dtype)
+        EagerTensor(state.quietly(np.asarray, result, dtype.numpy), dtype)
         for result, dtype in zip(results, dtypes, strict=True)
     )

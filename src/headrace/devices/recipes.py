@@ -87,7 +87,7 @@ class Recipe(Tracer):
         slots, quietly = arrays + self._slots[len(arrays) :], state.quietly
         for kernel, operands, target, dtype in self._steps:
             if dtype is not None:
-                slots[target] = np.asarray(quietly(kernel, *operands(slots)), dtype)
+                slots[target] = quietly(np.asarray, quietly(kernel, *operands(slots)), dtype)
             else:
                 results = kernel(operands(slots))
                 slots[target : target + len(results)] = results
