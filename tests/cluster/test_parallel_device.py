@@ -197,3 +197,12 @@ ERRORS = {
 @pytest.mark.parametrize("name", ERRORS)
 def test_errors(name):
     assert_same_error(lambda tf: ERRORS[name](tf, parallel(tf)))
+
+
+def test_each_component_iterates_over_a_dataset():
+    def program(tf):
+        with (device := parallel(tf)):
+            elements = [element + 1 for element in tf.data.Dataset.range(3)]
+        return [listed(device, element) for element in elements]
+
+    assert_same_result(program)

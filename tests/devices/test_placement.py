@@ -162,3 +162,14 @@ def test_logging(capsys):
     task = "/job:localhost/replica:0/task:0"
     expected = f"AddV2 runs on {task}/device:CPU:1\nMul runs on {task}/device:CPU:0\n"
     assert capsys.readouterr().err == expected
+
+
+def test_plain_calls_on_another_cpu():
+    def program(tf):
+        v = on(tf, "CPU:1", lambda: tf.Variable([1.0, 2.0]))
+        function = tf.function(lambda x: (x * v, x + 1))
+        results = [on(tf, "CPU:1", lambda: [tf.eye(2), *function(v + 1), *tf.unstack(v)])]
+        results.append(function(results[0][1]))
+        return [(x.device, x.numpy().tolist()) for part in results for x in part]
+
+    assert_same_result(program)

@@ -10,13 +10,13 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from headrace.core import dtypes
 from headrace.core.device import Device
 from headrace.core.device_spec import device_name_of, merged_device
 from headrace.core.errors import InternalError, InvalidArgumentError
-from headrace.core.op import Call, dispatch
+from headrace.core.op import Call, Kind, dispatch
 from headrace.core.registry import HOOKS
 from headrace.core.state import Interceptor, remove, state, using_stack
 from headrace.core.tensor import DeviceTensor, EagerTensor, Tensor
@@ -24,6 +24,9 @@ from headrace.devices.logical import LogicalCpu
 from headrace.devices.packed import PACKED, component_on
 from headrace.devices.pending import settled
 from headrace.devices.table import DEFAULT_CPU, home_of, table
+
+if TYPE_CHECKING:
+    from headrace.graph.func_graph import FuncGraph
 
 Result = TypeVar("Result")
 COPY_POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
@@ -86,7 +89,27 @@ def dispatch_placed(call: Call) -> tuple[Tensor, ...]:
 
 def place(call: Call) -> tuple[Tensor, ...]:
     """Runs a call where this thread's scopes and the call's inputs send it."""
+    # Most small ops need none of the rules. A host op may call Python, which must see no scope.
+    cpu = None if call.op.kind is Kind.HOST else _quiet_cpu()
+    if cpu is not None and (plain := cpu.at_hand(call.inputs)) is not None:
+        return cpu.run(call, plain)
     return forward(call, state.device_name)
+
+
+def call_at_hand(graph: FuncGraph, inputs: Sequence[Tensor]) -> list[Tensor] | None:
+    """Calls a graph, if it needs only the scope's logical CPU and nothing has to see the call."""
+    if state.stack not in ((), (_PLACER,)) or state.executor or graph.requested_devices:
+        return None
+    if (cpu := _quiet_cpu()) is None or (plain := cpu.at_hand(inputs)) is None:
+        return None
+    results = unobserved(graph.run, [tensor._array for tensor in plain])
+    return [cpu.tensor_of(a, slot.dtype) for a, slot in zip(results, graph.outputs, strict=True)]
+
+
+def _quiet_cpu() -> LogicalCpu | None:
+    """The scope's device, if that is a logical CPU and calls are not logged."""
+    device = table.resolve(state.device_name)
+    return device if type(device) is LogicalCpu and not Placer.logs else None
 
 
 def forward(call: Call, device_name: str = "") -> tuple[Tensor, ...]:
@@ -199,6 +222,7 @@ def unobserved(method: Callable[..., Result], *arguments: Any) -> Result:
 
 HOOKS.update(
     place=place,
+    call_at_hand=call_at_hand,
     dispatch_placed=dispatch_placed,
     device_scope=DeviceScope,
     copy_to_scope=copy_to_scope,

@@ -58,6 +58,9 @@ def call_graph(graph: FuncGraph, inputs: Sequence[Tensor], name: str | None = No
     if not (state.stack or is_placed) and all(type(tensor) is EagerTensor for tensor in inputs):
         results = graph.run([tensor._array for tensor in inputs])
         return [EagerTensor(a, slot.dtype) for a, slot in zip(results, graph.outputs, strict=True)]
+    may_be_at_hand = state.device_name or not state.stack
+    if may_be_at_hand and (outputs := HOOKS["call_at_hand"](graph, inputs)) is not None:
+        return outputs
     for variable in graph.variables:
         announce(variable)
     call = function_call(graph, inputs, name)

@@ -12,9 +12,10 @@ from headrace.composites.ragged import RaggedTensorSpec
 from headrace.composites.sparse import SparseTensor, SparseTensorSpec, SparseTensorValue
 from headrace.core import dtypes, nest
 from headrace.core.conversion import convert
+from headrace.core.errors import OutOfRangeError
 from headrace.core.registry import HOOKS
 from headrace.core.state import finish_queued, state
-from headrace.core.tensor import EagerTensor, Tensor, executing_eagerly
+from headrace.core.tensor import DeviceTensor, EagerTensor, Tensor, executing_eagerly
 from headrace.core.trackable import Trackable
 from headrace.core.type_spec import CompositeTensor, TensorSpec, TypeSpec
 from headrace.graph.scopes import inside_function
@@ -154,7 +155,13 @@ class Iterator(Trackable, CompositeTensor):
     def __next__(self) -> Any:
         if not executing_eagerly():
             return self.get_next()
-        if type(self._iterator_resource) is not EagerTensor:
+        if type(handle := self._iterator_resource) is not EagerTensor:
+            if isinstance(handle, DeviceTensor) and handle.home.is_custom and not state.executor:
+                # Such a device need not let Python read whether an optional has a value.
+                try:
+                    return self.get_next()
+                except OutOfRangeError:
+                    raise StopIteration from None
             if not (optional := self.get_next_as_optional()).has_value():
                 raise StopIteration
             return optional.get_value()

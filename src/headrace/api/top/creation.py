@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.top.tensors import placed
 from headrace.core import dtypes, overloading
 from headrace.core.conversion import constant, convert, is_tensor_like
 from headrace.core.dtypes import DType, as_dtype
@@ -151,7 +152,7 @@ def eye(
         raise TypeError(f"tf.eye needs integer numbers of rows and columns, not {given}.")
     if batch_shape is None and type(given[0]) is type(given[1]) is int and executing_eagerly():
         kind = as_dtype(dtype)
-        return EagerTensor(np.eye(*as_shape(given, "tf.eye"), dtype=kind.numpy), kind)
+        return placed(EagerTensor(np.eye(*as_shape(given, "tf.eye"), dtype=kind.numpy), kind))
     rows, columns = (cast_to(convert(size), dtypes.int32) for size in given)
     diagonal = OPS["Equal"](creation.range_(0, rows, 1)[:, None], creation.range_(0, columns, 1))
     batch = cast_to(_as_shape([] if batch_shape is None else batch_shape), dtypes.int32)

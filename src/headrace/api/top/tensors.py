@@ -69,11 +69,11 @@ def constant(
         tensor = _converted(value, dtype)
     array = tensor._array if shape is None else _shaped(tensor._array, TensorShape(shape))
     if eager:
-        return _placed(EagerTensor(array, tensor.dtype))
+        return placed(EagerTensor(array, tensor.dtype))
     return movement.const(value=lasting(array), dtype=tensor.dtype, name=name)
 
 
-def _placed(tensor: Tensor) -> Tensor:
+def placed(tensor: Tensor) -> Tensor:
     """A new constant on the scope's device. Those that ops make of their operands stay here."""
     is_moved = state.stack and state.device_name and type(tensor) is EagerTensor
     return HOOKS["copy_to_scope"](tensor) if is_moved else tensor
@@ -112,9 +112,9 @@ def convert_to_tensor(
         with using_stack():
             value = _converted(value, dtype, hint)
         value = value if executing_eagerly() else constant(value, name=name)
-        return _placed(value)
+        return placed(value)
     tensor = _converted(value, dtype, hint)
-    return _placed(tensor) if state.stack and not is_tensor_like(value) else tensor
+    return placed(tensor) if state.stack and not is_tensor_like(value) else tensor
 
 
 def register_tensor_conversion_function(
