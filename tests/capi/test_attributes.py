@@ -20,7 +20,7 @@ def test_a_call_comes_back(lists_as_one):
     """With `lists_as_one`, C sets nothing that can be inferred. Otherwise it sets everything."""
     for sample in {s.op_name: s for s in load_samples() if not s.raises}.values():
         signature = sample.op.signature
-        settings = attributes.settings_of(Call(sample.op, sample.inputs, sample.attrs))
+        settings = attributes.settings_of(Call(sample.op, sample.inputs, sample.attrs), None)
         if lists_as_one:
             implied = {name for arg in signature.inputs for name in (arg.type, arg.count)}
             lengths = [arg.length(sample.attrs) for arg in signature.inputs]

@@ -284,3 +284,14 @@ def test_disabling_eager_execution():
     """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("Const:0 6 False\n", "")
+
+
+def test_a_timeout_ends_a_wait_and_leaves_the_session_usable():
+    def program(v1, session):
+        queue = v1.queue.FIFOQueue(1, v1.int32)
+        with pytest.raises(v1.errors.DeadlineExceededError):
+            session.run(queue.dequeue(), options=v1.RunOptions(timeout_in_ms=20))
+        session.run(queue.enqueue(3))
+        return session.run(queue.dequeue())
+
+    assert_same(in_session(program))

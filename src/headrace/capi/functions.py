@@ -223,12 +223,13 @@ deleter(C_API, "void TF_DeleteFunction(TF_Function* func)")
     "TF_Status* status)"
 )
 def copy_function(g: CGraph, func: CFunction, grad: CFunction | None) -> None:
-    """Lets the graph's operations call a function. `grad` is NULL, or recorded as its gradient."""
+    """Lets the graph's operations call a function. `grad` is NULL, or its gradient: it takes the
+    inputs and the results' gradients, and gives the inputs' gradients.
+    """
     copies = [deepcopy(each.definition) for each in (func, grad) if each is not None]
     with g.lock, g.adding_functions(copies):
-        name, other = function_name(func), grad and function_name(grad)
-        if other and g.gradients.setdefault(name, other) != other:
-            raise InvalidArgumentError(f"{name} already has the gradient {g.gradients[name]}.")
+        if grad is not None:
+            g.library.set_gradient(function_name(func), function_name(grad))
 
 
 @C_API.function("int TF_GraphNumFunctions(TF_Graph* g)")

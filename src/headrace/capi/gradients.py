@@ -34,8 +34,6 @@ class _Differentiation:
             [output.oper for output in tensors],
             is_done=lambda oper: any(map(is_given, oper.outputs())),
         )
-        if ruled := [oper for oper in self.opers if oper.node.op in graph.gradients]:
-            raise NotImplementedError(f"The gradient function of the {ruled[0]} cannot be used.")
         used = [*tensors, *(source for oper in self.opers for source in oper.inputs)]
         self._given = {x: shapes.spec_of(x) for x in used if x.oper not in self.opers}
         self.builder = graph.imported(self.opers, self._given)

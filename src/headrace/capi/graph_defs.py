@@ -162,12 +162,13 @@ def import_into(
         raise options.error
     check_version(graph_def)
     with graph.lock, graph.adding_functions(graph_def.library.function):
+        for pair in graph_def.library.gradient:
+            graph.library.set_gradient(pair.function_name, pair.gradient_func)
         made = _Import(graph, graph_def, options)
         results = made.results()
         if check_shapes:
             shapes.infer(made.opers.values())
         graph.add(made.opers.values())
-        graph.gradients |= {g.function_name: g.gradient_func for g in graph_def.library.gradient}
     return results
 
 
@@ -175,7 +176,7 @@ def graph_def_of(graph: CGraph) -> Message:
     with graph.lock:
         gradients: list[Mapping[str, str]] = [
             {"function_name": name, "gradient_func": gradient}
-            for name, gradient in graph.gradients.items()
+            for name, gradient in graph.library.gradients.items()
         ]
         return GraphDef(
             node=[oper.node for oper in graph.operations],

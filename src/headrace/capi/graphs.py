@@ -51,8 +51,6 @@ class CGraph(Handle, name="TF_Graph", header=C_API):
         self.operations: list[COperation] = []
         self.named: dict[str, COperation] = {}
         self.library = Library(GraphDef(versions={"producer": GRAPH_DEF_VERSION}))
-        # For a function's name, that of its gradient.
-        self.gradients: dict[str, str] = {}
 
     def hold(self) -> None:
         with self.lock:

@@ -95,9 +95,9 @@ def run(
 ) -> None:
     """Like TF_SessionRun."""
     sessions.clear(outputs, len(output_names))
-    sessions.check_run(run_options, run_metadata)
+    timeout_ms = sessions.check_run(run_options, run_metadata)
     plan = session.inner.plan(*session.named(input_names, output_names, target_names))
-    sessions.hand_over(outputs, plan(inputs))
+    sessions.hand_over(outputs, plan(inputs, timeout_ms))
 
 
 @C_API.function(
@@ -133,10 +133,3 @@ def step_partial_run(
     sessions.clear(outputs, len(output_names))
     feeds, fetches, targets = session.named(input_names, output_names, target_names)
     sessions.step_partial_run(session.inner, handle, feeds, inputs, fetches, outputs, targets)
-
-
-C_API.out_of_scope(
-    "Sessions share nothing: delete one to free its variables.",
-    "void TF_Reset(const TF_SessionOptions* opt, const char** containers, int ncontainers, "
-    "TF_Status* status)",
-)

@@ -11,6 +11,7 @@ from headrace.capi import shapes
 from headrace.capi.graphs import CGraph, COperation, Output, upstream
 from headrace.capi.tensors import CTensor
 from headrace.core import dtypes
+from headrace.core.cancellation import Cancellation
 from headrace.core.device import CPU_NAME
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.spec import Array, Spec
@@ -20,13 +21,16 @@ from headrace.graph.dataflow import Block
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.nodes import CONTROL, Ref
 from headrace.graph.pruning import Pruner
+from headrace.tracing.session import timeout_of
 
 
 class Runtime:
     """What a session's functions share: variables, tables and random streams."""
 
-    def __init__(self, graph: CGraph, logs_placement: bool = False) -> None:
-        self.graph, self._logs_placement = graph, logs_placement
+    def __init__(self, graph: CGraph, config: Any = None) -> None:
+        self.graph, self.cancellation = graph, Cancellation()
+        self.timeout_ms = timeout_of(config, None)
+        self._logs_placement = config is not None and config.log_device_placement
         self._handles: dict[Any, Any] = {}
         self._streams: dict[Any, Any] = {}
 
@@ -84,7 +88,7 @@ class Plan:
         self._variants: dict[tuple[Any, ...], _Variant] = {}
         self._last: tuple[Any, Any] = None, None
 
-    def __call__(self, values: Sequence[CTensor]) -> list[CTensor]:
+    def __call__(self, values: Sequence[CTensor], timeout_ms: int = 0) -> list[CTensor]:
         kinds, (known, variant) = [(value.dtype, value.shape) for value in values], self._last
         if kinds != known:
             variant = self._variant(values)
@@ -92,7 +96,11 @@ class Plan:
         arrays = [value.array() for value in values]
         if variant.may_keep_inputs:
             arrays = [array.copy() for array in arrays]
-        return list(map(CTensor.of, variant.run(arrays + variant.captures), variant.dtypes))
+        runtime = self._runtime
+        results = runtime.cancellation.run(
+            timeout_ms or runtime.timeout_ms, variant.run, arrays + variant.captures
+        )
+        return list(map(CTensor.of, results, variant.dtypes))
 
     def _variant(self, values: Sequence[CTensor]) -> _Variant:
         """TensorFlow's C API lets a feed have any shape, and programs count on that."""

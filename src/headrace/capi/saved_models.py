@@ -39,7 +39,7 @@ def load_session(
     """Fills an empty graph with the model's that has these tags, and gives a session in which it
     is restored. `meta_graph_def` is NULL, or gets the MetaGraphDef.
     """
-    check_run(run_options, None)
+    timeout_ms = check_run(run_options, None)
     session = CSession(graph, session_options)
     sandbox = Sandbox(export_dir, os.environ.get(_TRUST) == "1", remedy=f"set {_TRUST}=1")
     with sandbox.loading():
@@ -55,7 +55,7 @@ def load_session(
         if graph.operations or graph.library.definitions:
             raise InvalidArgumentError("A SavedModel has to be loaded into an empty graph.")
         try:
-            _restore(session, ModelLibrary(path, meta, sandbox), restores)
+            _restore(session, ModelLibrary(path, meta, sandbox), restores, timeout_ms)
             if described is not None:
                 buffers.fill(meta_graph_def, described)
         except BaseException:
@@ -64,7 +64,9 @@ def load_session(
     return session
 
 
-def _restore(session: CSession, library: ModelLibrary, has_variables: bool) -> None:
+def _restore(
+    session: CSession, library: ModelLibrary, has_variables: bool, timeout_ms: int
+) -> None:
     graph, meta, assets = session.graph, library.meta, dict(library.asset_files())
     library.producer, graph.library = graph.library.producer, library
     with library.importing():
@@ -74,12 +76,13 @@ def _restore(session: CSession, library: ModelLibrary, has_variables: bool) -> N
         prefix = {
             meta.saver_def.filename_tensor_name: layout.variables_prefix(library.sandbox.folder)
         }
-        _run_once(session, meta.saver_def.restore_op_name, prefix | assets)
+        _run_once(session, meta.saver_def.restore_op_name, prefix | assets, timeout_ms)
     for name in layout.init_ops(meta):
-        _run_once(session, name, assets)
+        _run_once(session, name, assets, timeout_ms)
 
 
-def _run_once(session: CSession, target: str, paths: dict[str, str]) -> None:
+def _run_once(session: CSession, target: str, paths: dict[str, str], timeout_ms: int) -> None:
     feeds = list(map(session.output_named, paths))
     values = [CTensor.of(np.array(encode(path), object), dtypes.string) for path in paths.values()]
-    Plan(session.runtime, needed(feeds, [], [session.operation_named(target)]), feeds, [])(values)
+    opers = needed(feeds, [], [session.operation_named(target)])
+    Plan(session.runtime, opers, feeds, [])(values, timeout_ms)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ from headrace.capi.tensors import CTensor
 from headrace.core.errors import CancelledError, InvalidArgumentError, NotFoundError
 from headrace.formats.protos import message_class
 from headrace.graph.nodes import parse_ref
-from headrace.tracing.session import refuse_config, refuse_run_options
+from headrace.tracing.session import timeout_of
 
 ConfigProto = message_class("config", "ConfigProto")
 RunOptions = message_class("config", "RunOptions")
@@ -35,6 +36,7 @@ RunOptions = message_class("config", "RunOptions")
 _OUTPUT = struct.Struct("Pi0P")
 _partial_runs: dict[str, PartialRun] = {}
 _serial_numbers = itertools.count()
+_sessions: weakref.WeakValueDictionary[int, CSession] = weakref.WeakValueDictionary()
 
 
 class CSessionOptions(Handle, name="TF_SessionOptions", header=C_API):
@@ -43,23 +45,24 @@ class CSessionOptions(Handle, name="TF_SessionOptions", header=C_API):
     def __init__(self) -> None:
         self.target, self.config = "", ConfigProto()
 
+    def check_target(self) -> None:
+        if self.target.startswith("grpc://"):
+            raise NotImplementedError(f"A session on a server ({self.target}) is not implemented.")
+        if self.target:
+            raise NotFoundError(f"No kind of session has the target {self.target!r}.")
+
 
 class CSession(Handle, name="TF_Session", header=C_API):
     """Runs parts of a graph, and holds its variables. Several threads may run it at once."""
 
     def __init__(self, graph: CGraph, options: CSessionOptions) -> None:
-        if options.target and not options.target.startswith("grpc://"):
-            raise NotFoundError(f"No kind of session has the target {options.target!r}.")
-        if options.target:
-            raise NotImplementedError(
-                f"A session on a server ({options.target}) is not implemented."
-            )
-        refuse_config(options.config)
-        self.graph, self.cpu_count = graph, options.config.device_count.get("CPU", 1)
-        self._runtime: Runtime | None = Runtime(graph, options.config.log_device_placement)
+        options.check_target()
+        self.graph, self.config = graph, options.config
+        self._runtime: Runtime | None = Runtime(graph, self.config)
         # By the pointers and indices that C passes. They hold for this many edits of the graph.
         self.plans: dict[Any, Plan] = {}
         self.edits = graph.edits
+        _sessions[id(self)] = self
 
     def pointer(self) -> int:
         if not self.address:
@@ -72,7 +75,9 @@ class CSession(Handle, name="TF_Session", header=C_API):
         self.graph.let_go()
 
     def close(self) -> None:
-        self._runtime, self.plans = None, {}
+        runtime, self._runtime, self.plans = self._runtime, None, {}
+        if runtime is not None:
+            runtime.cancellation.cancel()
 
     @property
     def runtime(self) -> Runtime:
@@ -126,11 +131,11 @@ class CSession(Handle, name="TF_Session", header=C_API):
         return run
 
 
-def check_run(run_options: bytes | None, run_metadata: Raw) -> None:
-    if run_options is not None:
-        refuse_run_options(RunOptions.FromString(run_options))
+def check_run(run_options: bytes | None, run_metadata: Raw) -> int:
+    """Gives the timeout that the options ask for, or 0."""
     if run_metadata and run_metadata.data:
         raise InvalidArgumentError("run_metadata must be empty, as TF_NewBuffer's is.")
+    return timeout_of(None, RunOptions.FromString(run_options or b""))
 
 
 def clear(results: Raw, count: int) -> None:
@@ -193,8 +198,20 @@ def extend_session(session: CSession) -> None:
 
 @C_API.function("void TF_CloseSession(TF_Session* session, TF_Status* status)")
 def close_session(session: CSession) -> None:
-    """Frees the variables and the compiled code. Later runs fail with TF_CANCELLED."""
+    """Frees the variables and the compiled code. Present and later runs get TF_CANCELLED."""
     session.close()
+
+
+@C_API.function(
+    "void TF_Reset(const TF_SessionOptions* opt, const char** containers, int ncontainers, "
+    "TF_Status* status)"
+)
+def reset(opt: CSessionOptions) -> None:
+    """Closes every session of the process, which frees the resources of all containers."""
+    opt.check_target()
+    for reference in _sessions.valuerefs():
+        if (session := reference()) is not None:
+            session.close()
 
 
 deleter(C_API, "void TF_DeleteSession(TF_Session* session, TF_Status* status)")
@@ -203,7 +220,7 @@ deleter(C_API, "void TF_DeleteSession(TF_Session* session, TF_Status* status)")
 @C_API.function("TF_DeviceList* TF_SessionListDevices(TF_Session* session, TF_Status* status)")
 def list_devices(session: CSession) -> CDeviceList:
     """A new list of the session's devices."""
-    return CDeviceList.of_cpus(session.cpu_count)
+    return CDeviceList.of_cpus(session.config.device_count.get("CPU", 1))
 
 
 @C_API.function(
@@ -231,15 +248,16 @@ def run(
     """
     clear(output_values, noutputs)
     own = CSession.at(session, "session")
+    timeout_ms = 0
     if run_options or run_metadata:
-        check_run(buffers.read(run_options) if run_options else None, run_metadata)
+        timeout_ms = check_run(buffers.read(run_options) if run_options else None, run_metadata)
     targets = tuple(read_array(target_opers, ntargets, "target_opers")) if ntargets else ()
     key = _pairs(inputs, ninputs, "inputs"), _pairs(outputs, noutputs, "outputs"), targets
     if (plan := own.plans.get(key)) is None or own.edits != own.graph.edits:
         feeds, fetches = _outputs(inputs, ninputs, "inputs"), _outputs(outputs, noutputs, "outputs")
         plan = own.plan(feeds, fetches, [COperation.at(each, "A target") for each in targets])
     values = map(CTensor.at, read_array(input_values, ninputs, "input_values"))
-    hand_over(output_values, plan(list(values)))
+    hand_over(output_values, plan(list(values), timeout_ms))
 
 
 @C_API.function(

@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from headrace.core.conversion import convert
 from headrace.core.op import Call, dispatch
 from headrace.core.registry import HOOKS, OPS
+from headrace.core.spec import Spec
 from headrace.core.state import current_tracer, using_stack
 from headrace.core.tensor import Tensor
+from headrace.derivatives import sums
 from headrace.derivatives.calls import record_whole_call
 from headrace.derivatives.control import CALL_OPS
 from headrace.derivatives.custom import with_gradient
@@ -22,6 +25,8 @@ from headrace.derivatives.tape import (
     must_be_expanded,
     with_zeros,
 )
+from headrace.graph.calls import call_graph
+from headrace.graph.func_graph import FuncGraph
 from headrace.graph.graph import Graph
 from headrace.graph.operation import Operation, SymbolicTensor
 
@@ -158,4 +163,24 @@ class GradientOverrides(Rewriter):
         return tuple(with_gradient(outputs, call.inputs, pullback))
 
 
-HOOKS["gradient_overrides"] = GradientOverrides
+def attach_gradient(graph: FuncGraph, gradient_for: Callable[[list[Spec]], FuncGraph]) -> None:
+    """Gives an imported function the gradient that its library names.
+
+    That takes the function's inputs and its results' gradients, and gives those of the inputs.
+    """
+
+    def pullback(grads: Grads) -> list[Tensor | None]:
+        given = [*graph.inputs, *map(convert, grads)]
+        gradient = gradient_for([tensor.spec for tensor in given])
+        if [x.dtype for x in gradient.outputs] != [x.dtype for x in graph.inputs]:
+            raise ValueError(
+                f"{gradient.name} must give one result like each input of {graph.name}."
+            )
+        return [x if sums.differentiable(x) else None for x in call_graph(gradient, given)]
+
+    with using_stack(graph):
+        results = with_gradient(graph.outputs, graph.inputs, pullback)
+        graph.outputs = list(map(graph.capture, results))
+
+
+HOOKS.update(gradient_overrides=GradientOverrides, attach_gradient=attach_gradient)

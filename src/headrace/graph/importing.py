@@ -11,7 +11,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -21,9 +21,9 @@ from headrace.composites.list_value import common_spec
 from headrace.core import dtypes
 from headrace.core.conversion import convert
 from headrace.core.dtypes import DType
-from headrace.core.errors import OpError
+from headrace.core.errors import InvalidArgumentError, OpError
 from headrace.core.op import Call, Op
-from headrace.core.registry import OPS
+from headrace.core.registry import HOOKS, OPS
 from headrace.core.shapes import TensorShape
 from headrace.core.spec import Spec, dims_of
 from headrace.core.state import state, using_stack
@@ -68,6 +68,8 @@ class Library:
     def __init__(self, graph_def: Message) -> None:
         self.producer = graph_def.versions.producer
         self.definitions = {f.signature.name: f for f in graph_def.library.function}
+        # For a function's name, that of the function which is its gradient.
+        self.gradients = {g.function_name: g.gradient_func for g in graph_def.library.gradient}
         # Those that have attributes, with values for them.
         self._instances: dict[str, Message] = {}
         self._graphs: dict[Any, FuncGraph] = {}
@@ -84,6 +86,12 @@ class Library:
     def forget(self, name: str) -> None:
         """Removes a function, whose name another may then take."""
         del self.definitions[name]
+        self.gradients.pop(name, None)
+        self._graphs.clear()
+
+    def set_gradient(self, name: str, gradient: str) -> None:
+        if self.gradients.setdefault(name, gradient) != gradient:
+            raise InvalidArgumentError(f"{name} already has the gradient {self.gradients[name]}.")
         self._graphs.clear()
 
     def callee(self, node: Node) -> Message:
@@ -111,6 +119,8 @@ class Library:
             graph.outputs = self.inline(
                 name, graph, list(map(graph.add_argument, map(_open, specs), names))
             )
+            if name in self.gradients:
+                HOOKS["attach_gradient"](graph, partial(self.graph, self.gradients[name]))
             self._graphs[key] = graph
         return self._graphs[key]
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from headrace.composites.indexed_slices import IndexedSlices
 from headrace.core import dtypes, nest
+from headrace.core.cancellation import Cancellation
 from headrace.core.cell import Cell
 from headrace.core.conversion import as_array
 from headrace.core.device import CPU_NAME
@@ -58,7 +59,7 @@ class Session:
             raise TypeError(f"graph must be a tf.Graph, not {graph!r:.80}.")
         if config is not None and type(config).__name__ != "ConfigProto":
             raise TypeError(f"config must be a ConfigProto, not {config!r:.80}.")
-        refuse_config(config)
+        self._config, self._cancellation = config, Cancellation()
         self.graph, self.sess_str = graph or default_graph(), target
         self._logs_placement = config is not None and config.log_device_placement
         self._pruner: Pruner | None = Pruner(self.graph)
@@ -81,7 +82,7 @@ class Session:
 
         Only what they depend on is run. `feed_dict` replaces the values of any tensors.
         """
-        refuse_run_options(options)
+        timeout_ms = timeout_of(self._config, options)
         pruner = self._pruner
         if pruner is None:
             raise RuntimeError("The session has been closed.")
@@ -98,7 +99,8 @@ class Session:
         feeds, arrays = self._feeds(feed_dict or {})
         with using_stack():
             function = self._function(pruner, feeds, tensors, targets)
-            results = function.run([*arrays, *(t._array for t in function.external_captures)])
+            arrays += [tensor._array for tensor in function.external_captures]
+            results = self._cancellation.run(timeout_ms, function.run, arrays)
         values = map(_as_numpy, results, function.outputs)
         flat = [next(values) if isinstance(item, SymbolicTensor) else None for item in elements]
         return nest.pack_sequence_as(fetches, flat, expand_composites=True)
@@ -160,7 +162,8 @@ class Session:
             _defaults.sessions.remove(self)
 
     def close(self) -> None:
-        """Frees the variables and compiled functions."""
+        """Frees the variables and compiled functions, and cancels the runs of other threads."""
+        self._cancellation.cancel()
         self._pruner = None
         self._functions.clear()
 
@@ -200,18 +203,18 @@ def run_in_session(fetch: Any, feed_dict: Any, session: Session | None) -> Any:
     return session.run(fetch, feed_dict)
 
 
-def refuse_config(config: Any) -> None:
-    _refuse_options(config, "operation_timeout_in_ms")
+def timeout_of(config: Any, options: Any) -> int:
+    """A run's milliseconds, or 0 for no limit, by a ConfigProto and RunOptions. Either may be None.
 
-
-def refuse_run_options(options: Any) -> None:
-    _refuse_options(options, "trace_level", "timeout_in_ms", "output_partition_graphs")
-
-
-def _refuse_options(options: Any, *names: str) -> None:
-    for name in names if options is not None else ():
-        if getattr(options, name):
-            raise NotImplementedError(f"The session option {name} is not implemented.")
+    It refuses the options that are not implemented.
+    """
+    if options is not None:
+        for name in "trace_level", "output_partition_graphs":
+            if getattr(options, name):
+                raise NotImplementedError(f"The session option {name} is not implemented.")
+        if options.timeout_in_ms > 0:
+            return options.timeout_in_ms
+    return 0 if config is None else config.operation_timeout_in_ms
 
 
 def _taken_apart(fetch: Any) -> Any:

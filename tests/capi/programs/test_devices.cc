@@ -5,6 +5,9 @@
 #include "tensorflow/c/c_api_experimental.h"
 #include "tensorflow/c/eager/c_api_experimental.h"
 #include "tensorflow/c/eager/dlpack.h"
+#ifdef HEADRACE
+#include "headrace/tape.h"
+#endif
 
 #define CUSTOM "/job:localhost/replica:0/task:0/device:CUSTOM:0"
 
@@ -173,6 +176,20 @@ static float take_off(Handle h) {
 #define HAPPENED(expected) \
   (check(events == expected, events.c_str(), __FILE__, __LINE__), events.clear())
 
+static void gradient_of_a_call(Handle x) {
+#ifdef HEADRACE
+  TF_AbstractTensor *source = (TF_AbstractTensor*)x, *slope;
+  HR_Tape* tape = HR_NewTape((TF_ExecutionContext*)ctx, s);
+  HR_TapeWatch(tape, source, s);
+  Handle y = run("square", x, nullptr);
+  OK();
+  HR_TapeGradient(tape, (TF_AbstractTensor*)y, nullptr, 1, &source, &slope, s);
+  CHECK(take_off(Handle(slope)) == -6 && take_off(y) == 9);
+  HR_DeleteTape(tape);
+  events.clear();
+#endif
+}
+
 static void custom_device() {
   devices_deleted = 0;
   TFE_RegisterCustomDevice(ctx, wrapping_device(), "CUSTOM:0", &devices_deleted, s);
@@ -200,6 +217,7 @@ static void custom_device() {
   CHECK(take_off(finish(op)) == -6 && take_off(run("square", x, nullptr)) == 9);
   TFE_DeleteTensorHandle(TFE_CreatePackedTensorHandle(ctx, both, &count, s));
   HAPPENED("Exp AddN out square out pack ");
+  gradient_of_a_call(x);
 
   Handle v = variable("custom", CUSTOM);
   run("AssignVariableOp", v, plain);

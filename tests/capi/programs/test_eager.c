@@ -221,11 +221,16 @@ static float seeded_draw(void) {
   return take(finish(op));
 }
 
-static void clearing_caches_restarts_random_ops(void) {
+static void restarting_random_ops(void) {
   float first = seeded_draw();
   CHECK(seeded_draw() != first);
   TFE_ContextClearCaches(ctx);
   CHECK(seeded_draw() == first);
+  TFE_Context* earlier = ctx;
+  start(NULL, 0);
+  CHECK(seeded_draw() == first);
+  TFE_DeleteContext(ctx);
+  ctx = earlier;
 }
 
 static void functions(void) {
@@ -296,7 +301,7 @@ int main(void) {
   lists();
   failures();
   variables();
-  clearing_caches_restarts_random_ops();
+  restarting_random_ops();
   functions();
   TFE_DeleteContext(ctx);
   return 0;

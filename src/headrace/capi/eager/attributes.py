@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -63,13 +63,15 @@ def encoded(settings: Settings) -> dict[str, Message]:
     }
 
 
-def settings_of(call: Call) -> dict[str, Setting]:
+def settings_of(call: Call, name_of: Callable[[Any], FunctionName]) -> dict[str, Setting]:
     """All of a call's attributes, those that follow from its inputs included."""
     signature = call.op.signature
     values = {**call.attrs, **signature.type_attrs([x.dtype for x in call.inputs], call.attrs)}
     return {
-        name: setting_of(*layout, values[name])
-        for name, layout in attr_layout(signature).items()
+        name: _each(name_of, (field, is_list, values[name]))
+        if field == "func"
+        else setting_of(field, is_list, values[name])
+        for name, (field, is_list) in attr_layout(signature).items()
         if values.get(name) is not None
     }
 
@@ -131,10 +133,14 @@ def length_of(signature: Signature, arg: Arg, attrs: Attrs) -> int:
     return length
 
 
+def is_seeded(attrs: Attrs) -> bool:
+    return "_stream" in attrs and bool(attrs["seed"] or attrs["seed2"])
+
+
 class Plan(NamedTuple):
     attrs: Attrs
     output_count: int
-    # Whether the context has a part in the call: it names functions or a shared resource.
+    # Whether the context has a part in the call: it names functions, a shared resource or seeds.
     needs_context: bool
 
 
@@ -166,5 +172,5 @@ def plan(
     return Plan(
         attrs,
         sum(length_of(signature, arg, attrs) for arg in signature.outputs),
-        holds_graphs or bool(attrs.get("shared_name")),
+        holds_graphs or bool(attrs.get("shared_name")) or is_seeded(attrs),
     )

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from headrace.capi import buffers
 from headrace.capi.device_lists import CDeviceList
+from headrace.capi.eager.attributes import is_seeded
 from headrace.capi.eager.functions import Functions
 from headrace.capi.eager.headers import EAGER, EAGER_EXPERIMENTAL
 from headrace.capi.eager.resources import Resources, is_shared
@@ -25,6 +26,7 @@ from headrace.core import cancellation, dtypes
 from headrace.core.device import Device, Local
 from headrace.core.errors import InvalidArgumentError
 from headrace.core.op import Call, dispatch
+from headrace.core.signature import Attrs
 from headrace.core.state import Interceptor, state, using_stack
 from headrace.core.tensor import Tensor
 from headrace.devices import placement
@@ -36,7 +38,7 @@ from headrace.formats.protos import message_class
 from headrace.graph.calls import call_graph
 from headrace.graph.exporting import FunctionDef
 from headrace.graph.func_graph import FuncGraph
-from headrace.ops.streams import rewind_streams
+from headrace.ops.streams import rewind_streams, with_new_stream
 
 Result = TypeVar("Result")
 RunMetadata = message_class("config", "RunMetadata")
@@ -106,6 +108,8 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
         # What deleting it must do, last first.
         self.cleanup = ExitStack()
         self._found: dict[str, Device] = {}
+        # Equal calls of a seeded op continue one sequence, which is this context's own.
+        self._seeded: dict[tuple[Any, ...], Attrs] = {}
 
     def use_cpus(self, count: int) -> None:
         if not 1 <= count <= _MOST_CPUS:
@@ -155,6 +159,10 @@ class CContext(Handle, name="TFE_Context", header=EAGER):
                 self.called[graph.name] = graph
             cancellation.check()
             return call_graph(graph, call.inputs)
+        if is_seeded(attrs := call.attrs):
+            key = call.op, *attrs.values(), *(tensor.dtype for tensor in call.inputs)
+            attrs = self._seeded.get(key) or self._seeded.setdefault(key, with_new_stream(attrs))
+            return dispatch(Call(call.op, call.inputs, attrs, call.name))
         if "shared_name" in call.attrs and is_shared(call.op, call.attrs["shared_name"]):
             device = table.resolve(state.device_name)
             if not device.is_custom:

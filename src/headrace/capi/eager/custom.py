@@ -82,11 +82,14 @@ class CDevice(Device):
         self._copy = None
 
     def execute(self, call: Call) -> Sequence[Tensor]:
-        op = COp.of(self.context, call)
-        op.device = self.context.thread.requested
+        op, thread = COp.of(self.context, call), self.context.thread
+        op.device = thread.requested
+        # The tapes have seen this call, and must not also see those that it is made of.
+        tapes, thread.tapes = thread.tapes, []
         try:
             return self._run(op, call)
         finally:
+            thread.tapes = tapes
             op.release()
 
     def attracts(self, op: COp) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 
-from headrace.capi.eager.attributes import Setting, encoded
+from headrace.capi.eager.attributes import FunctionName, Setting, encoded
 from headrace.capi.eager.resources import Resources, is_shared
 from headrace.core.errors import InvalidArgumentError, NotFoundError
 from headrace.core.op import Op
@@ -16,7 +16,7 @@ from headrace.core.state import using_stack
 from headrace.core.tensor import Tensor
 from headrace.formats.protos import Message
 from headrace.formats.versions import GRAPH_DEF_VERSION
-from headrace.graph.exporting import GraphDef
+from headrace.graph.exporting import GraphDef, function_def, with_callees
 from headrace.graph.func_graph import FuncGraph
 from headrace.graph.importing import Library
 from headrace.graph.nodes import Node
@@ -54,6 +54,15 @@ class Functions(Library):
             if self.definitions.pop(name, None) is None:
                 raise InvalidArgumentError(f"There is no function named {name} to remove.")
             self._forget_graphs()
+
+    def name_of(self, graph: FuncGraph) -> FunctionName:
+        """The name by which C can call a graph. One that a tape has derived is added first."""
+        with self._lock:
+            if graph in self._graphs.values() and graph.name in self.definitions:
+                return FunctionName(graph.name)
+            if graph.function_name not in self.definitions:
+                self.add(map(function_def, with_callees([graph])))
+            return FunctionName(graph.function_name)
 
     def _forget_graphs(self) -> None:
         self._graphs.clear()

@@ -13,7 +13,7 @@ from headrace.capi.eager.headers import EAGER, EAGER_EXPERIMENTAL
 from headrace.capi.eager.tensors import CHandle
 from headrace.capi.handles import Handle, Raw, deleter, required
 from headrace.core.cancellation import CURRENT, Cancellation
-from headrace.core.device import Local
+from headrace.core.device import CPU_NAME, Local
 from headrace.core.device_spec import merged_device
 from headrace.core.dtypes import DType, resource
 from headrace.core.errors import InvalidArgumentError, NotFoundError
@@ -27,6 +27,8 @@ from headrace.graph.calls import call_graph, function_call
 from headrace.ops.streams import with_new_stream
 
 NameAttrList = message_class("graph", "NameAttrList")
+# Requests that mean what no request does, in a context without custom devices.
+_DEFAULT = frozenset(["", "/device:CPU:0", CPU_NAME])
 
 
 def find_op(name: str) -> Op:
@@ -65,11 +67,11 @@ class COp(Handle, name="TFE_Op", header=EAGER):
     @classmethod
     def of(cls, context: CContext, call: Call) -> COp:
         """The op that would make this call."""
-        is_named = call.function is not None and call.function.name in context.functions.definitions
-        op = cls(context, call.function.name if is_named else call.op.name)
+        graph, name_of = call.function, context.functions.name_of
+        op = cls(context, call.op.name if graph is None else name_of(graph).name)
         op.inputs += map(CHandle, call.inputs)
-        if not is_named:
-            for name, setting in attributes.settings_of(call).items():
+        if graph is None:
+            for name, setting in attributes.settings_of(call, name_of).items():
                 op.set(name, setting)
         return op
 
@@ -126,7 +128,7 @@ class COp(Handle, name="TFE_Op", header=EAGER):
             raise type(self.failure)(*self.failure.args)
         definition, context = self.definition, self.context
         inputs = [handle.tensor for handle in self.inputs]
-        is_plain = context.is_plain and not (self.device or self.cancellation)
+        is_plain = context.is_plain and self.device in _DEFAULT and self.cancellation is None
         try:
             if definition is None:
                 return self._call_function(inputs, room, is_plain)
