@@ -206,3 +206,10 @@ def test_each_component_iterates_over_a_dataset():
         return [listed(device, element) for element in elements]
 
     assert_same_result(program)
+
+
+def test_a_saved_model_refuses_a_parallel_variable(tmp_path):
+    with parallel(headrace):
+        model = headrace.train.Checkpoint(v=headrace.Variable(1.0))
+    with pytest.raises(ValueError, match="each component"):
+        headrace.saved_model.save(model, str(tmp_path))

@@ -84,7 +84,7 @@ class CpuTensor(DeviceTensor):
         return spec_of(self._array, self.dtype)
 
     shape = EagerTensor.shape
-    _array = DeviceTensor._fetched  # type: ignore[assignment, misc]
+    _array: Array = DeviceTensor._fetched  # type: ignore[assignment, misc]
 
 
 def on_default_cpu(tensor: Tensor) -> EagerTensor:

@@ -105,6 +105,7 @@ static void functions_come_back() {
   node(graph, "Placeholder", nullptr, nullptr);
   CHECK(strstr(TF_GraphDebugString(graph, &length), "Placeholder"));
   TF_GraphRemoveFunction(graph, "square", s);
+  OK();
   CHECK(TF_GraphNumFunctions(graph) == 0);
   TF_GraphRemoveFunction(graph, "square", s);
   FAILS(TF_INVALID_ARGUMENT);
@@ -145,8 +146,26 @@ static void checkpoints() {
   FAILS(TF_NOT_FOUND);
 }
 
+static void colocation_with_an_absent_node() {
+  TF_Graph* graph = TF_NewGraph();
+  TF_OperationDescription* d = TF_NewOperation(graph, "NoOp", "n");
+  const void* group = "loc:@absent";
+  size_t length = 11;
+  TF_SetAttrStringList(d, "_class", &group, &length, 1);
+  TF_FinishOperation(d, s);
+  TF_Buffer* graph_def = TF_NewBuffer();
+  TF_GraphToGraphDef(graph, graph_def, s);
+  TF_ImportGraphDefOptions* options = TF_NewImportGraphDefOptions();
+  TF_GraphImportGraphDef(TF_NewGraph(), graph_def, options, s);
+  FAILS(TF_INVALID_ARGUMENT);
+  TF_ImportGraphDefOptionsSetValidateColocationConstraints(options, 0);
+  TF_GraphImportGraphDef(TF_NewGraph(), graph_def, options, s);
+  OK();
+}
+
 int main() {
   start(nullptr, 0);
+  colocation_with_an_absent_node();
   CHECK(TF_OpIsStateful("RandomUniform", s) && !TF_OpIsStateful("MatMul", s));
   TF_OpIsStateful("Absent", s);
   FAILS(TF_NOT_FOUND);

@@ -33,8 +33,6 @@ EXPERIMENTAL.out_of_scope(
     f"void TF_AttrBuilderSetType({_BUILDER}, const char* name, TF_DataType value)",
     f"void TF_AttrBuilderSetTypeList({_BUILDER}, const char* name, const TF_DataType* all, int n)",
     f"void TF_AttrBuilderCheckCanRunOnDevice({_BUILDER}, const char* device_type, {_STATUS})",
-    "void TF_ImportGraphDefOptionsSetValidateColocationConstraints("
-    "TF_ImportGraphDefOptions* options, unsigned char enable)",
 )
 EXPERIMENTAL.out_of_scope(
     "Collectives belong to the strategies of the Python API.",

@@ -6,7 +6,7 @@ from headrace.capi import buffers
 from headrace.capi.eager.headers import EXPERIMENTAL as HEADER
 from headrace.capi.eager.ops import find_op
 from headrace.capi.functions import CFunction
-from headrace.capi.graph_defs import graph_def_of
+from headrace.capi.graph_defs import CImportOptions, graph_def_of
 from headrace.capi.graphs import CGraph
 from headrace.capi.handles import Handle, Raw, c, deleter, required, write_array
 from headrace.capi.sessions import ConfigProto, CSessionOptions, RunOptions
@@ -19,6 +19,15 @@ from headrace.formats.protos import Message
 
 def _set_jit(config: Message, enable: bool) -> None:
     config.graph_options.optimizer_options.global_jit_level = "ON_1" if enable else "OFF"
+
+
+@HEADER.function(
+    "void TF_ImportGraphDefOptionsSetValidateColocationConstraints("
+    "TF_ImportGraphDefOptions* options, unsigned char enable)"
+)
+def set_validate_colocation(options: CImportOptions, enable: bool) -> None:
+    """Sets whether it is an error to be colocated with a node that the GraphDef lacks."""
+    options.validate_colocation = enable
 
 
 @HEADER.function(
@@ -98,7 +107,6 @@ def remove_function(graph: CGraph, name: str) -> None:
         if name not in graph.library.definitions:
             raise InvalidArgumentError(f"There is no function named {name} to remove.")
         graph.library.forget(name)
-        graph.gradients.pop(name, None)
         graph.edits += 1
 
 

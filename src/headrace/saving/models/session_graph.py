@@ -143,6 +143,11 @@ class SessionGraph:
         """A node's checkpoint keys, in the order in which its functions deal with the values."""
         objects = self._view.objects
         own = list(objects.nodes[number]._serialize_to_tensors())
+        if len(own) > 1 and isinstance(node := self._view.nodes[number], Variable):
+            raise ValueError(
+                f"{node.name} has a value on each component of a parallel device, which a "
+                "SavedModel cannot hold. Restore a checkpoint of it outside the device first."
+            )
         stem = self._view.saveables.get(number, ("",))[0]
         return [objects.key(number, name) for name in (own if stem else sorted(own))]
 
