@@ -45,7 +45,7 @@ def measure(name: str, seed: int, rounds: int) -> dict:
         busy = compare.run("headrace", name, seed, cold=False)
     attempts = {runner: [] for runner, names in compare.COVERS.items() if name in names}
     running = list(attempts)
-    for _ in range(rounds):
+    for _ in range(1 if name in compare.TF_ONLY else rounds):
         for runner in running:
             attempts[runner].append(compare.run(runner, name, seed, cold=False))
         rows = {runner: compare.best(found) for runner, found in attempts.items()}
@@ -123,7 +123,7 @@ def draw(results: dict, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="for rows with several peers")
     parser.add_argument(
         "--keep", type=Path, help="a JSON file of results; rows in it are not rerun"
     )
