@@ -19,7 +19,7 @@ from headrace.compiler.fusion import fuse
 from headrace.compiler.hoisting import hoist
 from headrace.compiler.ir import Block, Branch, Buffer
 from headrace.compiler.llvm import jit, pool
-from headrace.compiler.llvm.entry import emit_entry
+from headrace.compiler.llvm.entry import Emitter
 from headrace.compiler.loops import tidy
 from headrace.compiler.memory import IS_PREPARED, lay_out
 from headrace.compiler.schedule import schedule
@@ -84,7 +84,7 @@ def generate(
     block = schedule(block, homes, set(external))
     debug.show("loops", lambda: "\n" + debug.describe(block))
     layout = lay_out(block, homes, set(external))
-    entry = emit_entry(block, homes, layout, external, len(inputs), target)
+    entry = Emitter(block, homes, layout, external, len(inputs), target).entry
     sources = [place for place, buffer in enumerate(steady) if buffer in layout.prepared_from]
     arena_bytes = repr(layout.total(target.threads))
     return Code(entry.text, entry.kernels, arena_bytes, layout.prepared_bytes, sources, entry.sites)

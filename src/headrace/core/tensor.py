@@ -222,13 +222,8 @@ class DeviceTensor(EagerTensor):
     def spec(self) -> Spec:  # type: ignore[override]
         return self._spec
 
-    @property
-    def shape(self) -> TensorShape:
-        return self.spec.shape
-
-    @property
-    def ndim(self) -> int | None:
-        return self.shape.rank
+    # They come from the Spec, so as not to fetch the value.
+    shape, ndim = Tensor.shape, Tensor.ndim  # type: ignore[assignment]
 
     @property
     def device(self) -> str:

@@ -54,24 +54,14 @@ class Entry:
     sites: list[Site] = field(default_factory=list)
 
 
-def emit_entry(
-    block: Block,
-    homes: Homes,
-    layout: Layout,
-    external: Sequence[Buffer],
-    inputs: int,
-    target: Target,
-) -> Entry:
-    """The first so many external buffers are `inputs`, which may turn out to be strided."""
-    return _Emitter(block, homes, layout, external, inputs, target).entry
-
-
 def _work(block: Block) -> int:
     kernels = (step for step in ir.all_steps(block) if isinstance(step, Kernel))
     return sum(max(nominal(kernel.work), _LEAST_KERNEL_WORK) for kernel in kernels)
 
 
-class _Emitter:
+class Emitter:
+    """Makes its `entry`. The first so many external buffers are `inputs`, which may be strided."""
+
     def __init__(
         self,
         block: Block,
