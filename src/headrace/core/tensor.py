@@ -223,7 +223,7 @@ class DeviceTensor(EagerTensor):
         return self._spec
 
     # They come from the Spec, so as not to fetch the value.
-    shape, ndim = Tensor.shape, Tensor.ndim  # type: ignore[assignment]
+    shape, ndim = Tensor.shape, Tensor.ndim
 
     @property
     def device(self) -> str:
