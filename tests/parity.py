@@ -48,6 +48,8 @@ def _divide_cpu(tf: ModuleType) -> None:
     """TensorFlow allows this only before its first op, so all tests get the same devices."""
     settings = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], settings)
+    # Its default would depend on whether the first test to start TensorFlow is building a graph.
+    tf.config.set_soft_device_placement(True)
 
 
 def assert_close(actual: Any, expected: Any, tolerance: float | None = None) -> None:

@@ -19,6 +19,8 @@ from headrace.core.errors import OpError
 
 _CODES = {name: code for name, code in vars(errors).items() if name.isupper()}
 _BUILT_IN = (
+    # An extra is not installed.
+    (ImportError, errors.FAILED_PRECONDITION),
     (NotImplementedError, errors.UNIMPLEMENTED),
     (MemoryError, errors.RESOURCE_EXHAUSTED),
     (KeyboardInterrupt, errors.CANCELLED),

@@ -27,6 +27,8 @@ from headrace.compiler.target import Target
 _UNROLLED = 9
 # Beyond this much arithmetic, one vector's chain of dependent operations is the bottleneck.
 _LIGHT = 8
+# More chains gain a twentieth on heavy arithmetic, which repays compiling them from this work on.
+_WORTH_MORE_CODE = 1 << 24
 # At most this many turns of a loop are done at once, to share their loads.
 _JAMMED = 7
 
@@ -64,7 +66,10 @@ def emit_store(
             frame.b.loop(middle, frame.scalar(jammed.extent), 1, lambda i: jammed_turns(i, 1))
         elif along is not None and along in store.ranges:
             chains = _chains(store.nodes) if store.reduction or cost(store.nodes) > _LIGHT else 1
-            chains = 1 if store.unrolled else chains
+            if store.unrolled:
+                chains = 1
+            elif chains > 1 and nominal(store.work) > _WORTH_MORE_CODE:
+                chains = 4
             sweep(
                 frame,
                 Point(frame),
