@@ -1,6 +1,6 @@
 """Measures every row of compare.py, and rewrites the tables and the chart in docs/performance.md.
 
-It takes about half an hour, and needs idle cores, matplotlib, and compare.py's interpreters.
+It takes about half an hour, and needs idle cores, the extra `bench`, and compare.py's interpreters.
 """
 
 import argparse
