@@ -13,6 +13,7 @@ from headrace.core.dtypes import DType
 from headrace.core.op import Kind
 from headrace.core.registry import OPS
 from headrace.core.spec import UNKNOWN
+from headrace.devices import recipes
 from headrace.graph.interpreter import interpret
 from ops import modes
 from ops.sample import Sample, load_samples
@@ -140,6 +141,19 @@ def test_gradient_matches_finite_differences(sample: Sample) -> None:
         return sample.call([given.get(place, x) for place, x in enumerate(sample.inputs)])
 
     modes.check_gradients(function, [sample.inputs[place] for place in free], order=2)
+
+
+@each(GOOD, lambda sample: has_gradient(sample) and not sample.op.stateful)
+def test_replayed_gradient_has_the_same_bits(sample: Sample, monkeypatch: Any) -> None:
+    def as_bytes(grads: Sequence[Any]) -> list[Any]:
+        return [grad if grad is None else np.array(grad).tobytes() for grad in grads]
+
+    monkeypatch.setattr(recipes, "_known", {})
+    monkeypatch.setattr(recipes, "_CALLS_BEFORE_TRACING", 1)
+    seeds, walked = our_gradients(sample)
+    assert as_bytes(modes.gradients(headrace, sample.call, sample.inputs, seeds)) == as_bytes(
+        walked
+    )
 
 
 @each(GOOD, has_gradient)

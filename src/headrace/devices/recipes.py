@@ -47,7 +47,10 @@ def replayed(
         parts += tensor.dtype, array.shape
         if tensor.dtype.kind == "i" and array.size <= most_sizes:
             parts.append(array.tobytes())
-    entry = _known.get(key := tuple(parts), 0)
+    try:
+        entry = _known.get(key := tuple(parts), 0)
+    except TypeError:  # An attribute was given as a list.
+        return None
     if type(entry) is int:
         if len(_known) >= _MOST_KEYS:
             _known.clear()
