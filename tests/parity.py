@@ -40,6 +40,8 @@ def tensorflow() -> ModuleType:
     module = pytest.importorskip("tensorflow")
     assert module.Tensor.__module__.startswith("tensorflow."), "The alias hides real TensorFlow."
     _divide_cpu(module)
+    # In TensorFlow, an earlier test's set_log_device_placement(False) has turned this off too.
+    module.config.set_soft_device_placement(True)
     return module
 
 
@@ -48,8 +50,6 @@ def _divide_cpu(tf: ModuleType) -> None:
     """TensorFlow allows this only before its first op, so all tests get the same devices."""
     settings = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], settings)
-    # Its default would depend on whether the first test to start TensorFlow is building a graph.
-    tf.config.set_soft_device_placement(True)
 
 
 def assert_close(actual: Any, expected: Any, tolerance: float | None = None) -> None:
