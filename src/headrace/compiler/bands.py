@@ -15,7 +15,6 @@ from headrace.compiler.index import (
     is_within,
     least,
     nominal,
-    product,
     substitute,
 )
 from headrace.compiler.ir import Buffer, Store
@@ -123,7 +122,7 @@ def _band(members: list[Member], rows: Index) -> Index:
             band = ceil_div(rows, ceil_div(rows, band * threads) * threads)
             band = next(b for n in (12, 4, 1) if (b := ceil_div(band, n) * n) - band <= rows // 64)
         return band
-    sizes = (product(loop.most for loop in store_of(m).all_ranges) for m in members)
+    sizes = (store_of(member).turns for member in members)
     row = max((size // rows for size in sizes), key=nominal)
     if not isinstance(row, int):
         return greatest(1, _BAND // row)

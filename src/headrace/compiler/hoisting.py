@@ -113,7 +113,7 @@ class _Hoister:
         indices = (store.buffer.size, *store.indices, *(loop.extent for loop in store.all_ranges))
         if any(isinstance(atom, Symbol) for index in indices for atom in atoms_in(index)):
             return False
-        needed = nominal(store.buffer.size) * store.buffer.dtype.size
+        needed = _bytes(store.buffer)
         # A large result of small sources, such as a mask, is made as quickly as it is read.
         if needed > self.room or needed > 8 * sum(map(_bytes, ir.reads(store))):
             return False

@@ -122,6 +122,7 @@ class Region:
         if size := self.native.prepared_bytes:
             versions = versions_of(self._prepared_from(values))
             if versions != prepared.versions:
+                # The stale memory is let go first, so that the new one can take its place.
                 prepared = self.prepared = UNPREPARED
                 prepared = Prepared(versions, allocate((size,), NO_MEMORY.dtype))
                 prepared.memory[:4] = 0

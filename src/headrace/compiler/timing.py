@@ -14,7 +14,7 @@ import numpy as np
 
 from headrace.compiler import ir
 from headrace.compiler.contraction import Contraction
-from headrace.compiler.index import Binding, Index, least, nominal, product
+from headrace.compiler.index import Binding, Index, least, nominal
 from headrace.compiler.llvm import jit
 from headrace.compiler.packing import Packing
 from headrace.compiler.schedule import Kernel
@@ -41,19 +41,19 @@ class Site(NamedTuple):
 
 
 def site_of(kernel: Kernel) -> Site:
-    """The sources of a contraction come first. Bytes count each buffer once, and no local one."""
+    """The costliest store's sources come first. Bytes count each buffer once, and no local one."""
     members: Sequence[Any] = getattr(kernel, "members", [kernel])
     flops: Index = 0
     for member in members:
         if isinstance(member, Contraction):
-            flops += 2 * product(loop.most for loop in member.store.all_ranges)
+            flops += 2 * member.store.turns
         elif not isinstance(member, Packing):
             arithmetic = [
                 n for n in member.nodes if isinstance(n, ir.Apply) and n.dtype.is_floating
             ]
             flops += member.turns * sum(1 + (n.primitive in ("muladd", "fma")) for n in arithmetic)
     touched = {
-        buffer: least(buffer.size, product(loop.most for loop in store.all_ranges))
+        buffer: least(buffer.size, store.turns)
         for store in kernel.stores
         for buffer in (store.buffer, *ir.reads(store))
         if buffer not in kernel.scratch
